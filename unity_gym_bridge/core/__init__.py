@@ -1,0 +1,1 @@
+"""Specs, step results, actions and errors. Needs NumPy only."""

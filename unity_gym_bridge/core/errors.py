@@ -1,0 +1,61 @@
+"""Errors, split by what the caller can do about them, and the one warning category."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+
+_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class UnityError(Exception):
+    """Base of every error about a player, its messages or a file. All of them can be pickled."""
+
+
+class LaunchError(UnityError):
+    """The player could not be found or started, or its port could not be opened."""
+
+
+class PlayerExitedError(UnityError):
+    """The player crashed, quit or hung up.
+
+    Attributes:
+        exit_code: The process's exit code (negative for a signal), or None if it is unknown.
+    """
+
+    def __init__(self, message: str, exit_code: int | None = None) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
+class PlayerTimeoutError(UnityError, TimeoutError):
+    """The player did not answer in time."""
+
+
+class ProtocolError(UnityError):
+    """The player speaks an unknown version, or sent something that cannot be decoded."""
+
+
+class NonFiniteError(UnityError):
+    """The player sent NaN or infinity."""
+
+
+class SceneMismatchError(UnityError):
+    """The scene does not fit the chosen view, its options or its spec."""
+
+
+class FileFormatError(UnityError):
+    """A file is damaged, of another kind, or from a newer release."""
+
+
+class UnityWarning(UserWarning):
+    """The run goes on, but perhaps not as intended."""
+
+
+def warn(message: str) -> None:
+    """Issue a `UnityWarning` that points at the caller's line, however deep we are."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, UnityWarning, stacklevel=level)

@@ -1,0 +1,75 @@
+"""What a behavior observes and does."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+
+@dataclass(frozen=True)
+class SensorSpec:
+    """One sensor of a behavior.
+
+    Attributes:
+        name: As Unity sent it. It can be empty, or shared with another sensor.
+        shape: Rank 1 is a vector, rank 2 a table, and rank 3 an image or grid, which is
+            (height, width, channel) whatever order Unity declared.
+        compressed: Whether Unity sends it as PNG.
+        goal: Whether Unity labels it a goal signal.
+        variable_length: Whether it is a buffer sensor, whose unused rows are zero.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    compressed: bool = False
+    goal: bool = False
+    variable_length: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(self.shape))
+
+    def __str__(self) -> str:
+        return f"{self.name or 'unnamed'} {self.shape}" + (" PNG" if self.compressed else "")
+
+
+@dataclass(frozen=True)
+class ActionSpec:
+    """The actions of a behavior.
+
+    Attributes:
+        continuous_size: The number of continuous values.
+        discrete_branches: The number of choices in each discrete branch.
+    """
+
+    continuous_size: int = 0
+    discrete_branches: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "discrete_branches", tuple(self.discrete_branches))
+
+    @cached_property
+    def branch_slices(self) -> tuple[slice, ...]:
+        """Where each branch lies in a mask whose branches are joined end to end."""
+        edges = accumulate(self.discrete_branches, initial=0)
+        return tuple(slice(start, stop) for start, stop in pairwise(edges))
+
+    def __str__(self) -> str:
+        parts = [f"{self.continuous_size} continuous"] if self.continuous_size else []
+        if self.discrete_branches:
+            parts.append(f"discrete branches {self.discrete_branches}")
+        return " and ".join(parts) or "no actions"
+
+
+@dataclass(frozen=True)
+class BehaviorSpec:
+    """The sensors, in Unity's order, and the actions that a behavior's agents share."""
+
+    sensors: tuple[SensorSpec, ...]
+    actions: ActionSpec
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sensors", tuple(self.sensors))
+
+    def __str__(self) -> str:
+        return f"sensors [{', '.join(map(str, self.sensors))}] with {self.actions}"

@@ -1,0 +1,1 @@
+"""The ML-Agents wire protocol, without I/O. Version differences end here."""

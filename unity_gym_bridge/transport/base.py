@@ -1,0 +1,51 @@
+"""What the rest of the package needs from a link to one player."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from multiprocessing.connection import wait
+from typing import Any
+
+
+class Transport(ABC):
+    """Carries serialized messages. The player speaks first, and then the two sides alternate.
+
+    Opening one does not wait for the player, so that many can start side by side.
+    """
+
+    @abstractmethod
+    def receive(self, timeout: float | None) -> bytes | None:
+        """Return the player's next message, or None if none came within `timeout` seconds.
+
+        With a timeout of 0 it still returns a message that has arrived. A player that runs in
+        this process does its work here; it may do a bounded share of it and return None early.
+
+        Raises:
+            LaunchError: The player or its server could not start.
+            PlayerExitedError: The player is gone.
+        """
+
+    @abstractmethod
+    def send(self, message: bytes) -> None:
+        """Answer the player's last message, without waiting. `receive` reports a dead player."""
+
+    @abstractmethod
+    def close(self, grace_seconds: float = 0.0) -> None:
+        """Give the player this long to quit, then end it and free everything. Safe to repeat."""
+
+    @property
+    def waitable(self) -> Any | None:
+        """What `wait_for_any` sleeps on, or None if `receive` never waits for another process."""
+        return None
+
+    def describe(self) -> str:
+        """Sentences for an error message: which player this is, and what its log says."""
+        return ""
+
+
+def wait_for_any(transports: Sequence[Transport], timeout: float | None) -> None:
+    """Sleep until one of these may have something to receive, or `timeout` seconds pass."""
+    waitables = [transport.waitable for transport in transports]
+    if None not in waitables:
+        wait(waitables, timeout)  # type: ignore[arg-type]
