@@ -1,0 +1,31 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real Unity data that lies beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not (folder / "wire").is_dir():
+        pytest.skip("the real Unity data in ../shared is absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def peer():
+    """The folder of the C# peer: Unity's own ML-Agents runtime, launchable like a build."""
+    if not os.environ.get("UGB_PEER"):
+        pytest.skip("UGB_PEER does not name the folder of a built C# peer")
+    return Path(os.environ["UGB_PEER"])
