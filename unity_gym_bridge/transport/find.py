@@ -1,0 +1,111 @@
+"""Turns what the user calls a build into the path of its executable."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from unity_gym_bridge.core.errors import LaunchError
+
+__all__ = ["find_executable"]
+
+# In order of preference: an old "universal" Linux build has both executables.
+_LINUX_SUFFIXES = (".x86_64", ".x86")
+_SUFFIXES = {"darwin": (".app",), "win32": (".exe",)}
+_ALL_SUFFIXES = (*_LINUX_SUFFIXES, ".app", ".exe")
+
+
+def find_executable(path: str | os.PathLike[str], *, platform: str = sys.platform) -> Path:
+    """Return the absolute path of a build's executable.
+
+    Args:
+        path: The executable, the same without its extension, an `.app`, or the folder that holds
+            one of these. `~` is expanded, and every other character is literal.
+        platform: Whose conventions to follow, as `sys.platform` names it.
+
+    Raises:
+        LaunchError: There is no such build, there are several, or it may not be executed.
+    """
+    if not os.fspath(path):
+        raise LaunchError("The path of the build is empty. Give its executable or its folder.")
+    given = Path(os.path.expanduser(path)).absolute()
+    if ".." in given.parts:
+        given = given.resolve()
+    try:
+        build = _find_build(given, platform)
+        executable = _inside_bundle(build) if build.is_dir() else build
+    except OSError as error:
+        raise LaunchError(f"Could not look for a Unity build at {given}: {error}") from error
+    if platform != "win32" and not os.access(executable, os.X_OK):
+        raise LaunchError(
+            f"{executable} may not be executed, which is usual after unzipping or copying a "
+            f"build. Run: chmod +x {shlex.quote(str(executable))}"
+        )
+    return executable
+
+
+def _find_build(given: Path, platform: str) -> Path:
+    suffixes = _SUFFIXES.get(platform, _LINUX_SUFFIXES)
+    # Dropping any system's extension lets one script name a build on all of them.
+    name = given.stem if given.suffix.lower() in _ALL_SUFFIXES else given.name
+    tried = list(dict.fromkeys([given, *(given.parent / (name + suffix) for suffix in suffixes)]))
+    for candidate in tried:
+        if candidate.is_file() or (platform == "darwin" and _is_bundle(candidate)):
+            return candidate
+
+    builds = _builds_in(given, suffixes) if given.is_dir() else []
+    if len(builds) > 1:
+        raise LaunchError(f"{given} holds several builds. Name one of them:{_listed(builds)}")
+    if builds:
+        return builds[0]
+    if given.is_dir():
+        tried[0] = given / f"*{suffixes[0]}"
+    raise LaunchError(
+        f"Found no Unity build for this system at {given}. Give the path of its executable or "
+        f"of its folder. Tried:{_listed(tried)}"
+    )
+
+
+def _builds_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    entries = [e for e in sorted(folder.iterdir()) if not e.name.startswith(".")]
+    if suffixes == (".app",):
+        return [entry for entry in entries if _is_bundle(entry)]
+
+    files = [e for e in entries if e.is_file() and not e.name.startswith("UnityCrashHandler")]
+    by_name: dict[str, Path] = {}
+    for suffix in suffixes:
+        for file in files:
+            if file.suffix.lower() == suffix:
+                by_name.setdefault(file.stem, file)
+    if suffixes == _LINUX_SUFFIXES:
+        for file in files:
+            if (folder / f"{file.name}_Data").is_dir():
+                by_name.setdefault(file.name, file)
+    # The data folder tells a player from an uninstaller or a tool beside it.
+    with_data = [file for name, file in by_name.items() if (folder / f"{name}_Data").is_dir()]
+    return with_data or list(by_name.values())
+
+
+def _is_bundle(path: Path) -> bool:
+    return path.suffix.lower() == ".app" and path.is_dir()
+
+
+def _inside_bundle(bundle: Path) -> Path:
+    folder = bundle / "Contents" / "MacOS"
+    if (folder / bundle.stem).is_file():
+        return folder / bundle.stem
+    # The executable has the product's name, which need not be the bundle's.
+    entries = sorted(folder.iterdir()) if folder.is_dir() else []
+    files = [e for e in entries if e.is_file() and not e.name.startswith(".")]
+    programs = [file for file in files if file.suffix != ".dylib"]
+    if len(programs) > 1:
+        raise LaunchError(f"{bundle} holds several programs. Name one of them:{_listed(programs)}")
+    if not programs:
+        raise LaunchError(f"{folder} holds no executable. Copy or build {bundle.name} again.")
+    return programs[0]
+
+
+def _listed(paths: list[Path]) -> str:
+    return "".join(f"\n  {path}" for path in paths)

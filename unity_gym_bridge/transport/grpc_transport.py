@@ -1,0 +1,169 @@
+"""The link to a real player, through a host process that keeps `grpc` out of this one."""
+
+from __future__ import annotations
+
+import atexit
+import copy
+import operator
+import os
+import signal
+import socket
+import weakref
+
+from unity_gym_bridge.core.errors import LaunchError, PlayerExitedError, UnityError
+from unity_gym_bridge.transport.base import Transport
+from unity_gym_bridge.transport.host_process import HostProcess
+from unity_gym_bridge.transport.launch import PlayerCommand
+from unity_gym_bridge.transport.logs import PlayerLogs
+
+__all__ = ["GrpcTransport"]
+
+_open_transports: weakref.WeakSet[GrpcTransport] = weakref.WeakSet()
+
+
+class GrpcTransport(Transport):
+    """Listens for one player, and launches it if given a command.
+
+    The constructor does not wait: a busy port or a failed launch is raised by `receive`.
+
+    Args:
+        command: How to start the player. None waits for one that the user starts.
+        host: The address to listen on. None means 127.0.0.1 and, if there is IPv6, ::1.
+        port: The port to listen on. None means a free one.
+
+    Raises:
+        LaunchError: The log folder or the host process could not be created.
+    """
+
+    def __init__(
+        self, command: PlayerCommand | None, *, host: str | None = None, port: int | None = None
+    ) -> None:
+        port = 0 if port is None else operator.index(port)
+        if not 0 <= port <= 65535:
+            raise ValueError(f"port must be from 1 to 65535, or None for a free one, not {port}.")
+        address = (host or "localhost").strip("[] ").lower()
+        settings: dict[str, object] = {"host": None if address == "localhost" else address}
+        self._command = command
+        self._owner = os.getpid()
+        self._failure: UnityError | None = None
+        self._logs = None
+        if command is not None:
+            self._logs = logs = PlayerLogs(command)
+            settings.update(argv=command.argv(logs.log_file), output_file=str(logs.output_file))
+        try:
+            self._host = HostProcess({**settings, "port": port})
+        except BaseException:
+            self._discard_logs()
+            raise
+        _open_transports.add(self)
+
+    @property
+    def port(self) -> int | None:
+        """The port, or None until it is being listened on."""
+        return self._host.reports().get("port")
+
+    @property
+    def pid(self) -> int | None:
+        """The process id of the player (or of its launcher), or None while that is unknown."""
+        return self._host.reports().get("pid")
+
+    @property
+    def waitable(self) -> socket.socket | None:
+        """A socket that is readable when `receive` has news. None once it can only raise."""
+        return None if self._failure else self._host.link.socket
+
+    def receive(self, timeout: float | None) -> bytes | None:
+        """Return the player's next message, or None if none came within `timeout` seconds.
+
+        Unity's own goodbye (status 400) is returned like any message, and is already answered.
+
+        Raises:
+            LaunchError: The port could not be opened, or the player could not be started.
+            PlayerExitedError: The player is gone.
+        """
+        if self._failure is None:
+            try:
+                return self._host.link.receive(timeout)
+            except (EOFError, OSError):
+                pass
+            self._host.stop(0.0)
+            self._failure = self._explain_end()
+        # A copy, as a stored traceback would keep this transport and the caller's frames alive.
+        raise copy.copy(self._failure)
+
+    def send(self, message: bytes) -> None:
+        """Answer the player's last message, without waiting. `receive` reports a dead player."""
+        try:
+            self._host.link.send(message)
+        except TimeoutError:
+            self._host.stop(0.0)
+            self._failure = PlayerExitedError(
+                f"The process that hosts gRPC froze, so the player was ended. {self.describe()}"
+            )
+        except OSError:
+            pass
+
+    def close(self, grace_seconds: float = 0.0) -> None:
+        """Give the player this long to quit, then end it and free everything. Safe to repeat.
+
+        Any call that the player has made, or makes in that time, is answered with status 400. In
+        a forked child this only lets go of the parent's player.
+        """
+        self._failure = self._failure or PlayerExitedError("The link to the player is closed.")
+        if os.getpid() != self._owner:
+            self._host.disown()
+            return
+        try:
+            self._host.stop(grace_seconds)
+        finally:
+            self._discard_logs()
+
+    def describe(self) -> str:
+        """Say which player this is and how its logs end. Call it before `close` to keep them."""
+        port, pid = self.port, self.pid
+        if self._command is None or self._logs is None:
+            where = f" on port {port}" if port else ""
+            return (
+                f"The player{where} is one that you start yourself, so look for its errors in "
+                "the Editor's Console or in its own log."
+            )
+        details = f" (process {pid}, port {port})" if pid else ""
+        return f"The player is {self._command.executable}{details}.\n{self._logs.describe()}"
+
+    def __del__(self) -> None:
+        if hasattr(self, "_host"):
+            self.close()
+
+    def _discard_logs(self) -> None:
+        if self._logs is not None:
+            self._logs.discard()
+
+    def _explain_end(self) -> UnityError:
+        reports = self._host.reports()
+        if "error" in reports:
+            return LaunchError(reports["error"])
+        last_words = f" It said:\n{self._host.last_words}\n" if self._host.last_words else " "
+        if "port" not in reports:
+            return LaunchError(f"The process that hosts gRPC did not start.{last_words}".strip())
+        if "exit_code" in reports:
+            code = reports["exit_code"]
+            return PlayerExitedError(f"The player {_ending(code)}. {self.describe()}", code)
+        if "hung_up" in reports:
+            return PlayerExitedError(f"The player hung up. {self.describe()}")
+        return PlayerExitedError(
+            f"The process that hosts gRPC ended, and with it the link.{last_words}{self.describe()}"
+        )
+
+
+def _ending(exit_code: int) -> str:
+    if exit_code >= 0:
+        return f"exited with code {exit_code}"
+    name = {int(known): known.name for known in signal.Signals}.get(-exit_code, -exit_code)
+    return f"was ended by signal {name} (exit code {exit_code})"
+
+
+# Registered at import, so it runs after the gentler exit hooks of the layers above.
+@atexit.register
+def _close_open_transports() -> None:
+    for transport in list(_open_transports):
+        transport.close()

@@ -1,0 +1,290 @@
+"""The host process: serves gRPC to one player, launches it, and ends it.
+
+This file runs as a script and imports nothing from the package. Its owner, the user's process,
+hands it two sockets:
+
+- The *link* carries the player's messages and their answers, each after a `LENGTH`.
+- The *control* socket carries lines of JSON. The owner sends the settings, and later `grace` to
+  close. The host reports `port` and `pid`, then `error`, `exit_code` or `hung_up`.
+
+The host exits after any of the last three, so the owner waits on the link alone, and looks for
+the reason when the link ends.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+if __name__ == "__main__":
+    # Before any other import, so that the files beside this one shadow nothing.
+    _FOLDER = os.path.dirname(os.path.realpath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != _FOLDER]
+
+import contextlib
+import errno
+import json
+import signal
+import socket
+import struct
+import subprocess
+import threading
+import time
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import grpc
+
+LENGTH = struct.Struct("<I")
+
+_SERVICE = "communicator_objects.UnityToExternalProto"
+_GOODBYE = bytes.fromhex("0a03089003")  # A header with status 400, in every protocol version.
+_SERVER_OPTIONS = (
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.max_send_message_length", -1),
+    ("grpc.so_reuseport", 0),
+)
+_POLL_SECONDS = 0.25
+_FLUSH_SECONDS = 0.5
+_KILL_SECONDS = 2.0
+_FREE_PORT_ATTEMPTS = 10
+
+
+class StartError(Exception):
+    """The port or the player could not be opened. The text is for the user."""
+
+
+class Relay:
+    """Passes each call to the owner and returns its answer, on gRPC's own handler thread."""
+
+    def __init__(self, link: socket.socket) -> None:
+        self._link = link
+        self._answers = link.makefile("rb")
+        self.hung_up = threading.Event()
+
+    def exchange(self, request: bytes, context: grpc.ServicerContext) -> bytes:
+        """Handle one call. Once the owner has closed the link, every answer is a goodbye."""
+        try:
+            self._link.sendall(LENGTH.pack(len(request)) + request)
+            if request == _GOODBYE:
+                # Unity blocks on this answer, and the owner may be busy.
+                self.hung_up.set()
+                return _GOODBYE
+        except OSError:
+            return _GOODBYE
+        answer = self._read_answer()
+        if not context.is_active():
+            self.hung_up.set()
+        return answer
+
+    def _read_answer(self) -> bytes:
+        try:
+            (size,) = LENGTH.unpack(self._answers.read(LENGTH.size))
+            answer = self._answers.read(size)
+        except (OSError, struct.error):
+            return _GOODBYE
+        return answer if len(answer) == size else _GOODBYE
+
+
+def serve(relay: Relay, host: str | None, port: int) -> tuple[grpc.Server, int]:
+    """Start the gRPC server, on a free port if `port` is 0, and return it with its port."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    import grpc
+
+    # Unity dials "localhost", which may mean either address: both must be ours.
+    addresses = [host] if host else ["127.0.0.1"] + ([] if _bind_error("::1", 0) else ["::1"])
+    method: Any = grpc.unary_unary_rpc_method_handler(relay.exchange)
+    handler = grpc.method_handlers_generic_handler(_SERVICE, {"Exchange": method})
+    for _ in range(1 if port else _FREE_PORT_ATTEMPTS):
+        server = grpc.server(ThreadPoolExecutor(1), [handler], options=_SERVER_OPTIONS)
+        bound = port
+        try:
+            for address in addresses:
+                name = f"[{address}]" if ":" in address else address
+                bound = server.add_insecure_port(f"{name}:{bound}")
+        except RuntimeError:
+            continue
+        server.start()
+        return server, bound
+
+    # gRPC does not say why it failed, so ask the system.
+    error = _bind_error(address, bound)
+    if error is None or error.errno == errno.EADDRINUSE:
+        raise StartError(
+            f"Port {bound} is already in use on {address}. Close the environment or the trainer "
+            "that holds it, or choose another with port=."
+        )
+    where = f"port {bound}" if bound else "any port"
+    raise StartError(f"Could not listen on {where} of {address}: {error}. Check host= and port=.")
+
+
+def _bind_error(address: str, port: int) -> OSError | None:
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
+            probe.bind((address, port))
+    except OSError as error:
+        return error
+    return None
+
+
+def launch(argv: list[str], output_file: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
+    """Start the player, in this process's group."""
+    try:
+        with open(output_file, "ab") as output:
+            return subprocess.Popen(argv, stdout=output, stderr=output, env=env)
+    except (OSError, ValueError) as error:
+        advice = "Check that it is installed, and that it was built for this system."
+        reason = getattr(error, "strerror", None) or error
+        raise StartError(f"Could not start {argv[0]}: {reason}. {advice}") from error
+
+
+def kill_tree(player: subprocess.Popen[bytes]) -> None:
+    """Kill and reap the player, with any descendant that a launcher took out of our group."""
+    import psutil
+
+    descendants = []
+    with contextlib.suppress(psutil.Error):
+        descendants = psutil.Process(player.pid).children(recursive=True)
+    player.kill()
+    for process in descendants:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    deadline = time.monotonic() + _KILL_SECONDS
+    player.wait(_KILL_SECONDS)
+    for process in descendants:
+        with contextlib.suppress(psutil.Error):
+            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.002)
+
+
+if sys.platform == "win32":
+
+    class Family:
+        """Ties the player's life to this process, and this process's to its owner."""
+
+        def __init__(self, owner: int) -> None:
+            import _winapi
+            import ctypes
+            from ctypes import wintypes
+
+            # Windows never changes a process's parent id, but a handle tells of the exit.
+            self._owner = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, owner)
+
+            # JOBOBJECT_EXTENDED_LIMIT_INFORMATION, in which LimitFlags is the fifth DWORD.
+            limits = (wintypes.DWORD * (36 if sys.maxsize > 2**32 else 28))()
+            limits[4] = 0x2000  # JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
+            kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+            kernel.CreateJobObjectW.restype = wintypes.HANDLE
+            job = wintypes.HANDLE(kernel.CreateJobObjectW(None, None))
+            if not (
+                kernel.SetInformationJobObject(job, 9, limits, ctypes.sizeof(limits))
+                and kernel.AssignProcessToJobObject(
+                    job, wintypes.HANDLE(_winapi.GetCurrentProcess())
+                )
+            ):
+                raise ctypes.WinError(ctypes.get_last_error())
+
+        def owner_is_gone(self) -> bool:
+            import _winapi
+
+            return _winapi.WaitForSingleObject(self._owner, 0) == _winapi.WAIT_OBJECT_0
+
+        def end(self) -> None:
+            os._exit(0)  # Closes the only handle of the job.
+
+else:
+
+    class Family:
+        """Ties the player's life to this process, and this process's to its owner."""
+
+        def __init__(self, owner: int) -> None:
+            self._owner = owner
+
+        def owner_is_gone(self) -> bool:
+            # The sockets can't tell, as a fork of the owner holds them open. Nor can
+            # PR_SET_PDEATHSIG, which fires when the thread that started us ends.
+            return os.getppid() != self._owner
+
+        def end(self) -> None:
+            os.killpg(os.getpid(), signal.SIGKILL)
+
+
+class Host:
+    """One player's server, from the settings to the end."""
+
+    def __init__(self, link: socket.socket, control: socket.socket, family: Family) -> None:
+        self._relay = Relay(link)
+        self._control = control
+        self._orders = control.makefile("rb")
+        self._family = family
+        self._finished = threading.Event()
+
+    def run(self) -> None:
+        """Serve until the player exits, or the owner closes or dies."""
+        settings = json.loads(self._orders.readline())
+        # After the standard library, so that a user's random.py does no harm here.
+        sys.path += settings["sys_path"]
+        player_env = dict(os.environ)
+        os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # We only fork to exec.
+        player = None
+        try:
+            server, port = serve(self._relay, settings["host"], settings["port"])
+            if "argv" in settings:
+                argv = [str(port) if word is None else word for word in settings["argv"]]
+                player = launch(argv, settings["output_file"], player_env)
+            self._report(port=port, pid=player.pid if player else None)
+            threading.Thread(target=self._await_player, args=(player,), daemon=True).start()
+            threading.Thread(target=self._await_close, args=(player,), daemon=True).start()
+            while not (self._finished.wait(_POLL_SECONDS) or self._family.owner_is_gone()):
+                pass
+            if player is None:
+                server.stop(_FLUSH_SECONDS).wait(_FLUSH_SECONDS)  # Lets the last answer out.
+        except StartError as error:
+            self._report(error=str(error))
+        finally:
+            self._finished.set()
+            if player is not None and player.returncode is None:
+                kill_tree(player)
+
+    def _await_player(self, player: subprocess.Popen[bytes] | None) -> None:
+        if player is None:
+            self._relay.hung_up.wait()
+            self._report(hung_up=True)
+        else:
+            exit_code = player.wait()
+            if not self._finished.is_set():  # Otherwise it is the code of our own kill.
+                self._report(exit_code=exit_code)
+        self._finished.set()
+
+    def _await_close(self, player: subprocess.Popen[bytes] | None) -> None:
+        with contextlib.suppress(OSError, ValueError):  # The owner is gone.
+            grace = json.loads(self._orders.readline())["grace"]
+            if player is not None:
+                self._finished.wait(grace)
+        self._finished.set()
+
+    def _report(self, **facts: object) -> None:
+        with contextlib.suppress(OSError):
+            self._control.sendall(json.dumps(facts).encode() + b"\n")
+
+
+def main() -> None:
+    """Run with the arguments: the owner's process id, the link, the control socket."""
+    owner, link, control = map(int, sys.argv[1:])
+    family = Family(owner)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("The host was sent SIGTERM."))
+    try:
+        sockets = socket.socket(fileno=link), socket.socket(fileno=control)
+        for end in sockets:
+            end.setblocking(True)
+        Host(*sockets, family).run()
+    except BaseException as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+        sys.stderr.flush()
+    finally:
+        family.end()
+
+
+if __name__ == "__main__":
+    main()

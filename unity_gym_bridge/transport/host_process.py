@@ -1,0 +1,134 @@
+"""The owner's handle on a host process: starts it, hears its reports, and ends it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from typing import IO, Any
+
+from unity_gym_bridge.core.errors import LaunchError
+from unity_gym_bridge.transport import host
+from unity_gym_bridge.transport.launch import player_environment
+from unity_gym_bridge.transport.link import Link
+from unity_gym_bridge.transport.logs import tail
+
+_SOCKET_BUFFER_BYTES = 1 << 20
+_EXIT_SECONDS = 3.0
+_LONGEST_GRACE_SECONDS = 86_400.0  # Socket timeouts can't be infinite.
+
+
+class HostProcess:
+    """A running `host.py`, whose docstring gives the settings and the reports.
+
+    Attributes:
+        link: Carries the player's messages.
+        last_words: The end of the host's own error output, once it is stopped.
+    """
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.last_words = ""
+        self._reports = b""
+        sys_path = [entry for entry in sys.path if isinstance(entry, str)]
+        try:
+            with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
+                link, far_link = _socket_pair(ours, theirs)
+                self._control, far_control = _socket_pair(ours, theirs)
+                self._errors = ours.enter_context(tempfile.TemporaryFile())
+                self._order(**settings, sys_path=sys_path)
+                self._process = _spawn([far_link, far_control], self._errors)
+                self._files = ours.pop_all()
+        except OSError as error:
+            raise LaunchError(f"Could not start the process that hosts gRPC: {error}") from error
+        self.link = Link(link)
+
+    def reports(self) -> dict[str, Any]:
+        """Return all that the host has reported so far, without waiting."""
+        self._listen(0.0)
+        *lines, _unfinished = self._reports.split(b"\n")
+        return {key: value for line in lines for key, value in json.loads(line).items()}
+
+    def stop(self, grace_seconds: float) -> None:
+        """Give the player this long to quit, then end it and the host. Safe to repeat."""
+        if self._process.returncode is not None:
+            return
+        grace_seconds = min(max(float(grace_seconds), 0.0), _LONGEST_GRACE_SECONDS)
+        try:
+            with contextlib.suppress(OSError):
+                self._order(grace=grace_seconds)
+                self.link.socket.shutdown(socket.SHUT_RDWR)
+            # The host goes first where it can, because only it can reap the player.
+            self._listen(grace_seconds + _EXIT_SECONDS)
+        finally:
+            self._kill()
+            self._process.wait()
+            self.last_words = tail(self._errors)
+            self._files.close()
+
+    def disown(self) -> None:
+        """In a forked child: close the inherited files, and leave the host to its owner."""
+        self._process.returncode = 0
+        self._files.close()
+
+    def _order(self, **order: object) -> None:
+        self._control.settimeout(_EXIT_SECONDS)
+        self._control.sendall(json.dumps(order).encode() + b"\n")
+
+    def _listen(self, seconds: float) -> None:
+        """Collect reports until the host exits or the time is up."""
+        deadline = time.monotonic() + seconds
+        with contextlib.suppress(OSError):
+            while True:
+                self._control.settimeout(max(deadline - time.monotonic(), 0.0))
+                if not (chunk := self._control.recv(4096)):
+                    return
+                self._reports += chunk
+
+    def _kill(self) -> None:
+        if sys.platform == "win32":
+            self._process.kill()  # Its job takes the player along.
+        else:
+            # The host is not reaped yet, so its id cannot have passed to a stranger.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+
+def _socket_pair(
+    ours: contextlib.ExitStack, theirs: contextlib.ExitStack
+) -> tuple[socket.socket, socket.socket]:
+    near, far = socket.socketpair()
+    for stack, end in ((ours, near), (theirs, far)):
+        stack.enter_context(end)
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER_BYTES)
+        if sys.platform == "win32":  # There, a pair is a TCP connection.
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return near, far
+
+
+def _spawn(sockets: list[socket.socket], errors: IO[bytes]) -> subprocess.Popen[bytes]:
+    handles = [end.fileno() for end in sockets]
+    options: dict[str, Any]
+    if sys.platform == "win32":
+        for end in sockets:
+            end.set_inheritable(True)
+        options = {
+            "startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles}),
+            "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW,
+        }
+    else:
+        options = {"pass_fds": handles, "start_new_session": True}
+    # -S skips the start-up hooks of installed packages. The settings carry our sys.path instead.
+    return subprocess.Popen(
+        [sys.executable, "-S", host.__file__, str(os.getpid()), *map(str, handles)],
+        stdin=subprocess.DEVNULL,
+        stdout=errors,
+        stderr=errors,
+        env=player_environment(),
+        **options,
+    )

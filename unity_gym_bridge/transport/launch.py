@@ -1,0 +1,102 @@
+"""The command line and environment that a player starts with."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+__all__ = ["PlayerCommand", "player_command"]
+
+# gRPC in the player would send even its call to localhost through these.
+_PROXY_VARIABLES = frozenset({"grpc_proxy", "http_proxy", "https_proxy"})
+
+
+@dataclass(frozen=True)
+class PlayerCommand:
+    """How to start a player. It holds no port and no open file, so it serves many launches."""
+
+    executable: Path
+    args: tuple[str, ...]
+    launcher: tuple[str, ...]
+    graphics: bool
+    port_flags: tuple[str, ...]
+    log_dir: Path | None
+
+    def argv(self, log_file: Path) -> list[str | None]:
+        """Return the command line, with None wherever the port goes once it is bound."""
+        words: list[str | None] = [*self.launcher, str(self.executable)]
+        if not self.graphics:
+            words += ["-nographics", "-batchmode"]
+        for flag in self.port_flags:
+            words += [flag, None]
+        if self._log_flag_index() is None:
+            words += ["-logFile", str(log_file)]
+        return [*words, *self.args]
+
+    def log_file(self, default: Path) -> Path | None:
+        """Return where the player will write its log, or None if that is its standard output."""
+        index = self._log_flag_index()
+        if index is None:
+            return default
+        value = self.args[index + 1 : index + 2]
+        return Path(value[0]).absolute() if value and not value[0].startswith("-") else None
+
+    def _log_flag_index(self) -> int | None:
+        return next((i for i, arg in enumerate(self.args) if arg.lower() == "-logfile"), None)
+
+
+def player_command(
+    executable: Path,
+    *,
+    args: Sequence[str],
+    launcher: Sequence[str],
+    graphics: bool,
+    port_flags: Sequence[str],
+    log_dir: Path | None,
+) -> PlayerCommand:
+    """Check the user's launch options and describe the launch.
+
+    Args:
+        executable: What `find_executable` returned.
+        args: The user's arguments for the player. They go last.
+        launcher: Words that go before the executable, such as `["xvfb-run", "-a"]`.
+        graphics: Whether the player may open a window and render.
+        port_flags: Flags that are each followed by the port.
+        log_dir: Where logs are kept. None means a temporary folder.
+
+    Raises:
+        TypeError: A list of words was given as one string.
+        ValueError: `args` holds a flag that would send the player to another port.
+    """
+    command = PlayerCommand(
+        executable=executable,
+        args=_words("args", args),
+        launcher=_words("launcher", launcher),
+        graphics=graphics,
+        port_flags=_words("port_flags", port_flags),
+        log_dir=None if log_dir is None else Path(log_dir).expanduser().absolute(),
+    )
+    for flag in command.port_flags:
+        if flag in command.args:
+            others = [other for other in command.port_flags if other != flag]
+            raise ValueError(
+                f"args holds {flag}, which already tells the player where to connect. Choose "
+                f"the port with port=, or pass port_flags={others} if the flag is the game's own."
+            )
+    return command
+
+
+def player_environment() -> dict[str, str]:
+    """Return a copy of this process's environment variables, less the proxies."""
+    return {k: v for k, v in os.environ.items() if k.lower() not in _PROXY_VARIABLES}
+
+
+def _words(option: str, words: Sequence[str]) -> tuple[str, ...]:
+    if isinstance(words, str | bytes | os.PathLike):
+        raise TypeError(
+            f"{option} must be a list with one string for each word, such as "
+            f"{os.fsdecode(words).split()}, not {words!r}."
+        )
+    return tuple(str(word) for word in words)

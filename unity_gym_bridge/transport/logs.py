@@ -1,0 +1,69 @@
+"""The files that one launch of a player writes, and their last lines for error messages."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import time
+from pathlib import Path
+from typing import IO
+
+from unity_gym_bridge.core.errors import LaunchError
+from unity_gym_bridge.transport.launch import PlayerCommand
+
+_TAIL_BYTES = 4096
+_TAIL_LINES = 20
+
+
+class PlayerLogs:
+    """Names that no other launch shares.
+
+    Attributes:
+        output_file: Takes the player's standard output and error.
+        log_file: The value for Unity's `-logFile`, unless the user gave one.
+    """
+
+    def __init__(self, command: PlayerCommand) -> None:
+        self._disposable = command.log_dir is None
+        try:
+            self._folder = command.log_dir or Path(tempfile.mkdtemp(prefix="ugb-"))
+            self._folder.mkdir(parents=True, exist_ok=True)
+            prefix = f"{command.executable.stem}-{time.strftime('%Y%m%d-%H%M%S')}-"
+            descriptor, name = tempfile.mkstemp(".out", prefix, self._folder)
+        except OSError as error:
+            raise LaunchError(
+                f"Could not create the player's log: {error}. Set log_dir= to a writable folder."
+            ) from error
+        os.close(descriptor)
+        self.output_file = Path(name)
+        self.log_file = self.output_file.with_suffix(".log")
+        self._files = {"log": command.log_file(self.log_file), "output": self.output_file}
+
+    def describe(self) -> str:
+        """Say where the files are and how they end. Once named, they are never removed."""
+        self._disposable = False
+        parts = []
+        for kind, path in self._files.items():
+            if path is not None and os.path.isfile(path):
+                try:
+                    with path.open("rb") as file:
+                        lines = tail(file)
+                except OSError as error:
+                    parts.append(f"Its {kind} cannot be read: {error}.")
+                else:
+                    ending = f"ends with:\n{lines}" if lines else "is empty."
+                    parts.append(f"Its {kind}, {path}, {ending}")
+        return "\n".join(parts)
+
+    def discard(self) -> None:
+        """Remove the files, if they are temporary and no message points to them."""
+        if self._disposable:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def tail(file: IO[bytes]) -> str:
+    """Return the last lines of a file that are not blank, indented."""
+    file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+    lines = file.read(_TAIL_BYTES).decode(errors="replace").splitlines()
+    return "\n".join([f"    {line}" for line in lines if line.strip()][-_TAIL_LINES:])
