@@ -1,0 +1,282 @@
+"""One conversation with one player: bytes in, bytes out, and no I/O.
+
+Unity makes the calls and waits for each answer:
+
+    call 1  ->  handshake()  ->  answer 1
+    call 2  ->  confirm()        reset()           ->  answer 2
+    call n  ->  receive()        step() or reset() ->  answer n
+
+`close()` can stand in for any answer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from unity_gym_bridge.core.actions import Actions
+from unity_gym_bridge.core.arrays import BoolArray
+from unity_gym_bridge.core.errors import PlayerExitedError, ProtocolError
+from unity_gym_bridge.core.specs import BehaviorSpec
+from unity_gym_bridge.core.step_result import BatchedStepResult
+from unity_gym_bridge.protocol.decoding import decode_records, decode_spec
+from unity_gym_bridge.protocol.encoding import encode_actions, pad_terminals
+from unity_gym_bridge.protocol.engine import check_engine
+from unity_gym_bridge.protocol.generated import mlagents_wire_pb2 as wire
+from unity_gym_bridge.protocol.layout import ImageLayout
+from unity_gym_bridge.protocol.nonfinite import FiniteGuard
+from unity_gym_bridge.protocol.parameters import Sampler, check_parameters
+from unity_gym_bridge.protocol.scalars import check_int32
+from unity_gym_bridge.protocol.side_channels.router import Router
+from unity_gym_bridge.protocol.statistics import Statistics
+from unity_gym_bridge.protocol.versions import Version
+
+__all__ = ["Connection"]
+
+_OK, _CLOSING = 200, 400
+_STEP, _RESET = 0, 1
+_CAPABILITIES = tuple(field.name for field in wire.Capabilities().DESCRIPTOR.fields)
+
+
+class Connection:
+    """Speaks every supported version of the protocol, and shows the same face for all of them.
+
+    Args:
+        seed: For Unity's random numbers, and for samplers without a seed of their own.
+        num_areas: How many training areas a scene with a replicator makes.
+        engine: Settings as `check_engine` takes them, sent with the first reset. Others are left
+            alone, except that players before protocol 1.0.0 take either all settings or none;
+            they get `EngineConfig.default_config()` for the rest.
+        side_channels: Ours, or objects of mlagents-envs. Their messages are sent after those for
+            `engine` and `set_parameters`, and so win.
+        stats: Where the game's statistics go.
+        image_order: The order of the values in uncompressed rank-3 observations, in place of the
+            order that the player's version implies. It changes neither how the declared shape is
+            read, nor PNG observations, nor the result, which is always (height, width, channel).
+        float_images: Whether PNG sensors give float32 from 0 to 1 rather than uint8.
+        nonfinite: At NaN or infinity, "raise" `NonFiniteError`, or "replace" it with 0 and warn
+            once.
+
+    Attributes:
+        communication_version: The player's protocol; "" until the handshake.
+        package_version: Its C# package; "" until the handshake, and for `API-14`.
+        capabilities: What the player announced; empty until the handshake.
+        behavior_specs: Every behavior seen so far. This one dict grows in place.
+    """
+
+    def __init__(
+        self,
+        *,
+        seed: int,
+        num_areas: int = 1,
+        engine: Mapping[str, float] | None = None,
+        side_channels: Sequence[Any] = (),
+        stats: Statistics | None = None,
+        image_order: Literal["hwc", "chw"] | None = None,
+        float_images: bool = False,
+        nonfinite: Literal["raise", "replace"] = "raise",
+    ) -> None:
+        if image_order not in ("hwc", "chw", None):
+            raise ValueError(f'image_order must be "hwc", "chw" or None; got {image_order!r}.')
+        self.communication_version = ""
+        self.package_version = ""
+        self.capabilities: dict[str, bool] = {}
+        self.behavior_specs: dict[str, BehaviorSpec] = {}
+        self._seed = check_int32(seed, "seed")
+        self._num_areas = check_int32(num_areas, "num_areas", minimum=1)
+        self._image_order = image_order
+        self._float_images = float_images
+        self._guard = FiniteGuard(nonfinite)
+        self._stats = Statistics() if stats is None else stats
+        self._router = Router(side_channels, self._stats)
+        self._router.queue_engine(check_engine({} if engine is None else engine))
+        self._version: Version | None = None
+        self._layout = ImageLayout()
+        self._brains: dict[str, wire.BrainParameters] = {}
+        # The done flags of the message that step() would answer; None if only a reset can follow.
+        self._entries: dict[str, BoolArray] | None = None
+
+    def handshake(self, hello: bytes) -> bytes:
+        """Read the player's first call and return the answer.
+
+        Raises:
+            ProtocolError: It is no greeting, or announces a protocol that we don't speak.
+        """
+        output = _parse(hello)
+        if not output.HasField("rl_initialization_output"):
+            raise ProtocolError(
+                "The player's first message is not an ML-Agents greeting. If it was connected to "
+                "an earlier run, restart it."
+            )
+        greeting = output.rl_initialization_output
+        version = Version.parse(greeting.communication_version, greeting.package_version)
+        self._version = version
+        self._layout = ImageLayout.of(version, self._image_order)
+        self.communication_version = greeting.communication_version
+        self.package_version = greeting.package_version
+        self.capabilities = {name: getattr(greeting.capabilities, name) for name in _CAPABILITIES}
+
+        # Older players skip the fields that they don't know.
+        answer = wire.InitializationInput(
+            seed=self._seed,
+            communication_version=version.answer_communication_version,
+            package_version=version.answer_package_version,
+            capabilities=wire.Capabilities(**dict.fromkeys(_CAPABILITIES, True)),
+            num_areas=self._num_areas,
+        )
+        return wire.UnityMessage(
+            header=wire.Header(status=_OK),
+            unity_input=wire.UnityInput(rl_initialization_input=answer),
+        ).SerializeToString()
+
+    def confirm(self, message: bytes) -> None:
+        """Read the player's second call, which has only a header. `reset` answers it."""
+        if _parse(message).HasField("rl_initialization_output"):
+            raise ProtocolError(
+                "A second greeting arrived during the handshake, so two players seem to be using "
+                "this port. Give each player a port of its own."
+            )
+
+    def set_parameters(self, values: Mapping[str, float | Sampler]) -> None:
+        """Queue environment parameters for the next `reset` or `step`.
+
+        Raises:
+            ValueError: A value is bad, or is a sampler that this player is too old for. Nothing
+                is queued then. Before the handshake the player's age is unknown, so the first
+                `reset` raises instead; it drops that sampler and leaves the rest queued.
+        """
+        self._router.queue_parameters(check_parameters(values), self._seed, self._version)
+
+    def reset(self) -> bytes:
+        """The answer that restarts every agent. It can follow a `receive` that raised."""
+        answer = self._finish(wire.UnityMessage(), _RESET)
+        self._entries = None
+        return answer
+
+    def step(self, actions: Mapping[str, Actions]) -> bytes:
+        """The answer that carries actions.
+
+        Args:
+            actions: Checked actions for each behavior, one row per entry that is not done, in the
+                order received. A behavior without such entries can be left out.
+
+        Raises:
+            ValueError: A behavior has the wrong number of rows. Nothing has changed then.
+        """
+        if self._entries is None:
+            raise RuntimeError("No decoded message is waiting for actions. Call reset() first.")
+        pads = self._known_version().terminals_take_actions
+        message = wire.UnityMessage()
+        for name in sorted({*self._entries, *actions}):
+            done = self._entries.get(name, np.zeros(0, np.bool_))
+            given = actions.get(name)
+            asking = len(done) - int(np.count_nonzero(done))
+            for rows in (0,) if given is None else map(len, given):
+                if rows != asking:
+                    raise ValueError(
+                        f"Behavior {name!r} has {asking} agent(s) waiting for an action, but got "
+                        f"{rows} row(s). Give one row per entry that is not done. Nothing was sent."
+                    )
+            if pads and len(done) > asking:
+                if given is None:
+                    given = Actions.zeros(self.behavior_specs[name].actions, 0)
+                given = pad_terminals(given, done)
+            # Unity throws at the name of a behavior that it has sent no agents for.
+            if given is not None and len(given.continuous):
+                encode_actions(given, message.unity_input.rl_input.agent_actions[name])
+        return self._finish(message, _STEP)
+
+    def close(self) -> bytes:
+        """The answer that tells the player to quit."""
+        return wire.UnityMessage(header=wire.Header(status=_CLOSING)).SerializeToString()
+
+    def receive(self, message: bytes) -> dict[str, BatchedStepResult]:
+        """Decode a call, and deliver its side-channel messages and statistics.
+
+        Returns:
+            The behaviors that have at least one entry, sorted by name. The arrays are the caller's.
+
+        Raises:
+            PlayerExitedError: The player says that it is closing.
+            ProtocolError: Something cannot be decoded.
+            NonFiniteError: A value is NaN or infinite.
+        """
+        version = self._known_version()
+        self._entries = None
+        output = _parse(message)
+        # Unity sends these only once, so they are kept before anything can fail.
+        for brain in output.rl_initialization_output.brain_parameters:
+            # A copy, since a part keeps its whole message in memory.
+            self._brains[brain.brain_name] = wire.BrainParameters()
+            self._brains[brain.brain_name].CopyFrom(brain)
+
+        step = output.rl_output
+        if step.HasField("environment_statistics"):
+            for key, value in step.environment_statistics.double_stat.items():
+                self._stats.add(key, value)
+            for key, text in step.environment_statistics.string_stat.items():
+                self._stats.set_text(key, text)
+        self._router.deliver(step.side_channel, version)
+
+        results = {
+            name: self._decode(name, records)
+            for name in sorted(step.agent_infos)
+            if (records := step.agent_infos[name].value[:])
+        }
+        self._entries = {name: result.done.copy() for name, result in results.items()}
+        return results
+
+    def _decode(self, name: str, records: Sequence[wire.AgentInfo]) -> BatchedStepResult:
+        if name not in self.behavior_specs:
+            if name not in self._brains:
+                raise ProtocolError(
+                    f"The player sent agents of behavior {name!r}, but never the brain parameters "
+                    "that describe their actions. Restart it, and check that only one player uses "
+                    "this port."
+                )
+            self.behavior_specs[name] = decode_spec(self._brains[name], records[0], self._layout)
+        return decode_records(
+            records,
+            self.behavior_specs[name],
+            self._layout,
+            behavior=name,
+            float_images=self._float_images,
+            guard=self._guard,
+        )
+
+    def _finish(self, message: wire.UnityMessage, command: int) -> bytes:
+        message.header.status = _OK
+        rl_input = message.unity_input.rl_input
+        # Without even an empty input, Unity would give later actions to the wrong agents.
+        rl_input.SetInParent()
+        rl_input.command = command
+        rl_input.side_channel = self._router.collect(self._known_version())
+        return message.SerializeToString(deterministic=True)
+
+    def _known_version(self) -> Version:
+        if self._version is None:
+            raise RuntimeError("The player's version is not known yet. Call handshake() first.")
+        return self._version
+
+
+def _parse(data: bytes) -> wire.UnityOutput:
+    advice = "Check that the program on this port is a Unity ML-Agents build."
+    try:
+        message = wire.UnityMessage.FromString(data)
+    except (DecodeError, UnicodeDecodeError) as error:
+        raise ProtocolError(
+            f"The player sent {len(data)} bytes that are not an ML-Agents message ({error}). "
+            f"{advice}"
+        ) from error
+    if not message.HasField("header"):
+        raise ProtocolError(f"The player sent a message without a header. {advice}")
+    if message.header.status != _OK:
+        reason = f": {message.header.message}" if message.header.message else ""
+        raise PlayerExitedError(
+            f"The player closed the connection (status {message.header.status}{reason}). The game "
+            "has quit, or the Editor has left Play mode."
+        )
+    return message.unity_output

@@ -1,0 +1,202 @@
+"""Turn Unity's agent records into specs and `BatchedStepResult`s, one record at a time.
+
+Nothing here depends on a connection, so records from a file are read in the same way.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from unity_gym_bridge.core.arrays import Array, BoolArray
+from unity_gym_bridge.core.errors import ProtocolError
+from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec, SensorSpec
+from unity_gym_bridge.core.step_result import BatchedStepResult
+from unity_gym_bridge.protocol.generated.mlagents_wire_pb2 import (
+    AgentInfo,
+    BrainParameters,
+    Observation,
+)
+from unity_gym_bridge.protocol.layout import ImageLayout
+from unity_gym_bridge.protocol.nonfinite import FiniteGuard
+from unity_gym_bridge.protocol.png import decode_png
+
+_UNCOMPRESSED, _PNG = 0, 1
+_CONTINUOUS_SPACE = 1
+_GOAL_SIGNAL = 1
+_VARIABLE_SIZE = 4
+_SAME_SENSORS = (
+    "All agents of a behavior need the same sensors for the whole run. In Unity, give agents that "
+    "differ another Behavior Name."
+)
+
+
+def decode_action_spec(brain: BrainParameters) -> ActionSpec:
+    """Read a behavior's actions from the fields of either era."""
+    declared = brain.action_spec
+    if declared.num_continuous_actions or declared.num_discrete_actions:
+        spec = ActionSpec(declared.num_continuous_actions, tuple(declared.discrete_branch_sizes))
+    elif brain.vector_action_space_type == _CONTINUOUS_SPACE:
+        spec = ActionSpec(brain.vector_action_size[0] if brain.vector_action_size else 0)
+    else:
+        spec = ActionSpec(0, tuple(brain.vector_action_size))
+    if spec.continuous_size < 0 or any(size < 1 for size in spec.discrete_branches):
+        raise ProtocolError(
+            f"Behavior {brain.brain_name!r} declares {spec}. In its Behavior Parameters, give "
+            "every branch at least one choice, and make no size negative."
+        )
+    return spec
+
+
+def decode_spec(brain: BrainParameters, first: AgentInfo, layout: ImageLayout) -> BehaviorSpec:
+    """Describe a behavior. Unity declares no sensors, so they come from its `first` record."""
+    sensors = []
+    for index, observation in enumerate(first.observations):
+        shape = layout.shape(observation)
+        if not shape or min(shape) < 0:
+            raise ProtocolError(
+                f"Behavior {brain.brain_name!r} declares the impossible shape "
+                f"{list(observation.shape)} for {_label(index, observation.name)}. Correct that "
+                "sensor's observation spec in Unity."
+            )
+        sensors.append(
+            SensorSpec(
+                observation.name,
+                shape,
+                compressed=observation.compression_type == _PNG,
+                goal=observation.observation_type == _GOAL_SIGNAL,
+                variable_length=any(
+                    flags & _VARIABLE_SIZE for flags in observation.dimension_properties
+                ),
+            )
+        )
+    return BehaviorSpec(tuple(sensors), decode_action_spec(brain))
+
+
+def decode_records(
+    records: Sequence[AgentInfo],
+    spec: BehaviorSpec,
+    layout: ImageLayout,
+    *,
+    behavior: str,
+    float_images: bool = False,
+    guard: FiniteGuard | None = None,
+) -> BatchedStepResult:
+    """Decode one behavior's records, in order, into arrays that are new and writable.
+
+    Args:
+        records: The entries of one message, or a stretch of a file.
+        spec: What every record must fit. A compressed sensor gives uint8 and any other float32,
+            whichever way a single record carries it.
+        layout: How to read images.
+        behavior: The name to use in errors.
+        float_images: Whether compressed sensors give float32 from 0 to 1 instead.
+        guard: What to do at NaN or infinity. The default is to raise `NonFiniteError`.
+
+    Raises:
+        ProtocolError: A record doesn't fit the spec, or its data cannot be decoded.
+    """
+    guard = guard or FiniteGuard()
+    for record in records:
+        if len(record.observations) != len(spec.sensors):
+            sent = [f"{o.name or 'unnamed'} {layout.shape(o)}" for o in record.observations]
+            raise ProtocolError(
+                f"Agent {record.id} of behavior {behavior!r} sent {len(sent)} sensors "
+                f"[{', '.join(sent)}], but the behavior has {len(spec.sensors)} "
+                f"[{', '.join(map(str, spec.sensors))}]. {_SAME_SENSORS}"
+            )
+    agent_ids = np.array([record.id for record in records], np.int32)
+
+    obs = []
+    for index, sensor in enumerate(spec.sensors):
+        as_uint8 = sensor.compressed and not float_images
+        column = _decode_sensor(records, index, sensor, layout, behavior, as_uint8)
+        if column.dtype != np.uint8:
+            guard.check(column, agent_ids, behavior, _label(index, sensor.name))
+            if as_uint8:
+                column = np.rint(column.clip(0, 1) * 255).astype(np.uint8)
+        obs.append(column)
+
+    result = BatchedStepResult(
+        obs,
+        [record.reward for record in records],
+        [record.done for record in records],
+        [record.done and record.max_step_reached for record in records],
+        agent_ids,
+        _decode_masks(records, spec.actions),
+        [record.group_id for record in records],
+        [record.group_reward for record in records],
+    )
+    guard.check(result.reward, agent_ids, behavior, "its reward")
+    guard.check(result.group_reward, agent_ids, behavior, "its group reward")
+    return result
+
+
+def _decode_sensor(
+    records: Sequence[AgentInfo],
+    index: int,
+    sensor: SensorSpec,
+    layout: ImageLayout,
+    behavior: str,
+    prefer_uint8: bool,
+) -> Array:
+    """One sensor of all records: uint8 if that is preferred and all are PNG, else float32."""
+    observations = [record.observations[index] for record in records]
+    as_uint8 = prefer_uint8 and all(o.compression_type == _PNG for o in observations)
+    rows = []
+    for record, observation in zip(records, observations, strict=True):
+        if layout.shape(observation) != sensor.shape:
+            raise ProtocolError(
+                f"Agent {record.id} of behavior {behavior!r} sent the shape "
+                f"{layout.shape(observation)} for {_label(index, sensor.name)}, which has the "
+                f"shape {sensor.shape}. {_SAME_SENSORS}"
+            )
+        try:
+            rows.append(_decode_observation(observation, sensor.shape, layout, as_uint8))
+        except ValueError as error:
+            raise ProtocolError(
+                f"Cannot decode {_label(index, sensor.name)} of agent {record.id} of behavior "
+                f"{behavior!r}: {error}. In Unity, make the sensor write what its observation "
+                "spec declares; for a PNG sensor, setting its compression to None may also help."
+            ) from error
+    column = np.array(rows, np.uint8 if as_uint8 else np.float32, order="C")
+    return column if rows else column.reshape(0, *sensor.shape)
+
+
+def _decode_observation(
+    observation: Observation, shape: tuple[int, ...], layout: ImageLayout, as_uint8: bool
+) -> Array:
+    if observation.compression_type == _UNCOMPRESSED:
+        values = observation.float_data.data
+        if len(values) != math.prod(shape):
+            raise ValueError(
+                f"it has {len(values)} values, but its shape {shape} needs {math.prod(shape)}"
+            )
+        # Slicing gives a list, which NumPy reads far faster than protobuf's own container.
+        return layout.arrange(np.array(values[:], np.float32), observation)
+    if observation.compression_type != _PNG:
+        raise ValueError(f"its compression type {observation.compression_type} is unknown")
+    if len(shape) != 3:
+        raise ValueError(f"it is a PNG, but its shape {shape} is not that of an image")
+    if 0 in shape:
+        return np.zeros(shape, np.uint8)
+    mapping = observation.compressed_channel_mapping[:]
+    return decode_png(observation.compressed_data, mapping, shape, as_float=not as_uint8)
+
+
+def _decode_masks(records: Sequence[AgentInfo], actions: ActionSpec) -> list[BoolArray] | None:
+    if not actions.discrete_branches:
+        return None
+    width = sum(actions.discrete_branches)
+    joined = np.zeros((len(records), width), np.bool_)
+    for row, record in enumerate(records):
+        # A terminal's mask is left over from its last decision. A mask of another width is no mask.
+        if not record.done and len(record.action_mask) == width:
+            joined[row] = record.action_mask[:]
+    return [joined[:, branch].copy() for branch in actions.branch_slices]
+
+
+def _label(index: int, name: str) -> str:
+    return f"sensor {index} ({name!r})" if name else f"sensor {index}"

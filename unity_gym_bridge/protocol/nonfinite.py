@@ -1,0 +1,44 @@
+"""What happens when Unity sends NaN or infinity."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import numpy as np
+
+from unity_gym_bridge.core.arrays import Array, IntArray
+from unity_gym_bridge.core.errors import NonFiniteError, warn
+
+
+class FiniteGuard:
+    """Raises `NonFiniteError` at NaN or infinity, or replaces them with 0 and warns once.
+
+    Infinity becomes 0 as well, since the largest float32 would overflow in any network.
+    """
+
+    def __init__(self, mode: Literal["raise", "replace"] = "raise") -> None:
+        if mode not in ("raise", "replace"):
+            raise ValueError(f'nonfinite must be "raise" or "replace"; got {mode!r}.')
+        self._mode = mode
+        self._warned = False
+
+    def check(self, values: Array, agent_ids: IntArray, behavior: str, what: str) -> None:
+        """Check `values`, which have one row per agent id. Replacements are made in place."""
+        finite = np.isfinite(values)
+        if finite.all():
+            return
+        first = np.unravel_index(np.argmin(finite), values.shape)
+        place = f" at index {[int(index) for index in first[1:]]}" if values.ndim > 1 else ""
+        found = (
+            f"Agent {agent_ids[first[0]]} of behavior {behavior!r} sent {values[first]} in "
+            f"{what}{place}."
+        )
+        if self._mode == "raise":
+            raise NonFiniteError(
+                f"{found} Look for a division by zero or unstable physics in the game, or pass "
+                'nonfinite="replace" to read such values as 0.'
+            )
+        values[~finite] = 0
+        if not self._warned:
+            self._warned = True
+            warn(f"{found} This and any later NaN or infinity is replaced with 0.")

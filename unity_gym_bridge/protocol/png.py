@@ -1,0 +1,133 @@
+"""Decode a compressed observation: PNG files back to back, and a mapping of their channels."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from unity_gym_bridge.core.arrays import Array
+
+_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_CHUNK_OVERHEAD = 12  # length, type and checksum
+
+
+def decode_png(
+    data: bytes, mapping: Sequence[int], shape: tuple[int, ...], *, as_float: bool
+) -> Array:
+    """Return one (height, width, channel) image, which may be read-only.
+
+    Args:
+        data: One or more PNG files.
+        mapping: For each channel in the files, its output channel or -1 to drop it. Channels with
+            the same output are averaged. It is empty if Unity sent none.
+        shape: The height, width and channels that the sensor declared.
+        as_float: Whether to give float32 from 0 to 1, rather than uint8 with averages rounded.
+
+    Raises:
+        ValueError: With a clause that says what is wrong with the data.
+    """
+    height, width, channels = shape
+    images = [_read_image(file, height, width) for file in _split_files(data)]
+    if mapping:
+        _check_mapping(mapping, channels)
+        images = _missing_filler(images, mapping, channels) + images
+    elif channels == 1:
+        mapping = (0, 0, 0)  # gray travels as color
+        images = images[:1]
+
+    found = sum(image.shape[2] for image in images)
+    needed = len(mapping) or channels
+    if found < needed or (mapping and found >= needed + 3):
+        raise ValueError(
+            f"it has {len(images)} PNG file(s) with {found} channels in all, but needs "
+            f"{-(-needed // 3)} with {needed} channels"
+        )
+    pixels = images[0] if len(images) == 1 else np.concatenate(images, axis=2)
+    pixels = _apply_mapping(pixels, mapping, channels) if mapping else pixels[..., :channels]
+    if as_float:
+        return np.divide(pixels, 255, dtype=np.float32)
+    return pixels if pixels.dtype == np.uint8 else np.rint(pixels).astype(np.uint8)
+
+
+def _split_files(data: bytes) -> Iterator[bytes]:
+    """Walk the chunks, as pixel data can contain both the signature and the letters IEND."""
+    start = 0
+    while start < len(data):
+        if not data.startswith(_SIGNATURE, start):
+            raise ValueError(f"its compressed data is not a PNG file at byte {start}")
+        end, kind = start + len(_SIGNATURE), b""
+        while kind != b"IEND":
+            kind = data[end + 4 : end + 8]
+            end += _CHUNK_OVERHEAD + int.from_bytes(data[end : end + 4], "big")
+            if end > len(data):
+                raise ValueError("its PNG file is cut short")
+        yield data[start:end]
+        start = end
+
+
+def _read_image(file: bytes, height: int, width: int) -> Array:
+    from PIL import Image  # only scenes with cameras pay for this import
+
+    # The size is the first thing in the first chunk.
+    size = int.from_bytes(file[20:24], "big"), int.from_bytes(file[16:20], "big")
+    if size != (height, width):
+        raise ValueError(
+            f"its PNG is {size[0]} high and {size[1]} wide, but it declares {height} high and "
+            f"{width} wide"
+        )
+    try:
+        with Image.open(io.BytesIO(file), formats=["PNG"]) as image:
+            return np.asarray(image if image.mode in ("RGB", "RGBA") else image.convert("RGB"))
+    except Exception as error:  # Pillow reports damage with many unrelated types
+        raise ValueError(f"its PNG file is damaged ({error})") from error
+
+
+def _check_mapping(mapping: Sequence[int], channels: int) -> None:
+    outputs = set(mapping) - {-1}
+    if len(outputs) != channels or outputs != set(range(channels)):
+        raise ValueError(
+            f"its channel mapping {list(mapping)} does not give exactly the channels 0 to "
+            f"{channels - 1}"
+        )
+
+
+def _missing_filler(images: list[Array], mapping: Sequence[int], channels: int) -> list[Array]:
+    """The black images that a stacking sensor left out at the start of an episode.
+
+    Unity fills each frame that has not happened yet with one black PNG, even where a frame takes
+    several. Any shortfall that this doesn't explain is left for the caller to report.
+    """
+    files = len(mapping) // 3
+    missing = files - len(images)
+    if missing <= 0 or not images:
+        return []
+    for per_frame in range(2, files // 2 + 1):
+        frames = files // per_frame
+        fillers, rest = divmod(missing, per_frame - 1)
+        stacked = [
+            output + frame * (channels // frames) if output >= 0 else -1
+            for frame in range(frames)
+            for output in mapping[: 3 * per_frame]
+        ]
+        if (
+            not rest
+            and fillers < frames
+            and stacked == list(mapping)
+            and not any(image.any() for image in images[:fillers])
+        ):
+            return [images[0]] * missing
+    return []
+
+
+def _apply_mapping(pixels: Array, mapping: Sequence[int], channels: int) -> Array:
+    """Give uint8 if no channels were averaged, and float32 from 0 to 255 otherwise."""
+    sources: list[list[int]] = [[] for _ in range(channels)]
+    for source, output in enumerate(mapping):
+        if output >= 0:
+            sources[output].append(source)
+    if all(len(group) == 1 for group in sources):
+        return pixels[..., [group[0] for group in sources]]
+    means = [pixels[..., group].mean(axis=2, dtype=np.float32) for group in sources]
+    return np.stack(means, axis=2)

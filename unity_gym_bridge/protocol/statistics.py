@@ -1,0 +1,88 @@
+"""The statistics that a game records, summarized as they arrive."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+from unity_gym_bridge.core.errors import warn
+
+__all__ = ["Stat", "Statistics", "StatsAggregationMethod"]
+
+_MAX_KEYS = 10_000
+
+
+class StatsAggregationMethod(Enum):
+    """How the game wants a statistic's values to be summarized."""
+
+    AVERAGE = 0
+    MOST_RECENT = 1
+    SUM = 2
+    HISTOGRAM = 3
+
+
+@dataclass(frozen=True)
+class Stat:
+    """A summary of the values that a game recorded under one name."""
+
+    count: int
+    total: float
+    minimum: float
+    maximum: float
+    last: float
+    aggregation: StatsAggregationMethod = StatsAggregationMethod.AVERAGE
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.count
+
+    @property
+    def value(self) -> float:
+        """The figure that `aggregation` asks for. For a histogram it is the mean."""
+        if self.aggregation is StatsAggregationMethod.MOST_RECENT:
+            return self.last
+        return self.total if self.aggregation is StatsAggregationMethod.SUM else self.mean
+
+
+class Statistics:
+    """Collects the statistics of any number of players, keeping one summary for each name.
+
+    It holds up to 10,000 names between calls of `pop`, and warns once if it has to drop others.
+    """
+
+    def __init__(self) -> None:
+        self._entries: dict[str, Stat | str] = {}
+        self._warned = False
+
+    def add(
+        self,
+        key: str,
+        value: float,
+        aggregation: StatsAggregationMethod = StatsAggregationMethod.AVERAGE,
+    ) -> None:
+        """Count one number."""
+        old = self._entries.get(key)
+        if isinstance(old, Stat):
+            low, high = min(old.minimum, value), max(old.maximum, value)
+            self._put(key, Stat(old.count + 1, old.total + value, low, high, value, aggregation))
+        else:
+            self._put(key, Stat(1, value, value, value, value, aggregation))
+
+    def set_text(self, key: str, text: str) -> None:
+        """Keep a text, in place of any earlier one of that name."""
+        self._put(key, text)
+
+    def pop(self) -> dict[str, Stat | str]:
+        """Return what arrived since the last call, and forget it."""
+        entries, self._entries = self._entries, {}
+        return entries
+
+    def _put(self, key: str, entry: Stat | str) -> None:
+        if key in self._entries or len(self._entries) < _MAX_KEYS:
+            self._entries[key] = entry
+        elif not self._warned:
+            self._warned = True
+            warn(
+                f"The game recorded statistics under more than {_MAX_KEYS} names, so new ones "
+                f"such as {key!r} are dropped. Call pop_stats() more often, or use fewer names."
+            )
