@@ -1,0 +1,12 @@
+"""A stand-in for a Unity player, for tests and examples that run without Unity.
+
+Pass a `Scene`, or "mock:NAME" for a built-in one, wherever a build is expected. `write_build`
+turns it into an executable that any ML-Agents client can launch.
+"""
+
+from unity_gym_bridge.mock.agent import Agent
+from unity_gym_bridge.mock.build import write_build
+from unity_gym_bridge.mock.scene import Scene
+from unity_gym_bridge.mock.scenes import load
+
+__all__ = ["Agent", "Scene", "load", "write_build"]

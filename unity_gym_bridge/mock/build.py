@@ -1,0 +1,96 @@
+"""Writes a scene out as a build that can be launched."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from unity_gym_bridge.mock.checks import check_scene
+from unity_gym_bridge.mock.scene import Scene
+from unity_gym_bridge.mock.scenes import load
+
+BUILD_FORMAT = 1
+SCENE_FILE = "scene.pickle"
+
+_ENTRY_POINT = """\
+import os
+import sys
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+sys.path[:] = {search_path!a}
+
+from unity_gym_bridge.mock.executable import main
+
+sys.exit(main(os.path.dirname(__file__), {build_format}, sys.argv[1:]))
+"""
+
+
+def write_build(scene: Scene | str, folder: str | os.PathLike[str]) -> Path:
+    """Write a mock build that any ML-Agents client can launch and drive over gRPC.
+
+    The build is a script that runs this Python environment, so it works only on this machine.
+    It is named after the scene's class, and replaces an earlier mock build of that name.
+
+    Args:
+        scene: A scene, or the name of a built-in one.
+        folder: Where to write it. It is created if need be.
+
+    Returns:
+        `NAME.x86_64` on Linux, `NAME.app` on macOS, or `NAME.cmd` on Windows.
+
+    Raises:
+        FileExistsError: Something other than a mock build has that name.
+    """
+    if isinstance(scene, str):
+        scene = load(scene)
+    check_scene(scene)
+    pickled = _pickle(scene)
+    name = type(scene).__name__
+    root = Path(folder).expanduser().absolute()
+    platform: str = sys.platform
+    if platform == "darwin":
+        build = root / f"{name}.app"
+        executable, data = build / "Contents/MacOS" / name, build / "Contents/Resources/Data"
+    else:
+        build = executable = root / (f"{name}.cmd" if platform == "win32" else f"{name}.x86_64")
+        data = root / f"{name}_Data"
+    if (build.exists() or data.exists()) and not (data / SCENE_FILE).exists():
+        raise FileExistsError(f"{root} has a {name} that is not a mock build. Use another folder.")
+
+    data.mkdir(parents=True, exist_ok=True)
+    (data / SCENE_FILE).write_bytes(pickled)
+    entry_point = data / "player.py"
+    search_path = [os.path.abspath(entry) for entry in sys.path]
+    entry_point.write_text(_ENTRY_POINT.format(search_path=search_path, build_format=BUILD_FORMAT))
+    relative = os.path.relpath(entry_point, executable.parent)
+    if platform == "win32":
+        script = f'@"{sys.executable.replace("%", "%%")}" "%~dp0{relative}" %*\r\n'
+    else:
+        python, relative = shlex.quote(sys.executable), shlex.quote(relative)
+        script = f'#!/bin/sh\nexec {python} "$(dirname -- "$0")"/{relative} "$@"\n'
+    executable.parent.mkdir(exist_ok=True)
+    executable.write_bytes(os.fsencode(script))
+    executable.chmod(0o755)
+    return build
+
+
+def _pickle(scene: Scene) -> bytes:
+    """Include the code of the user's scene, whose module the build may be unable to import."""
+    import cloudpickle  # type: ignore[import-untyped]
+
+    names = {base.__module__ for base in type(scene).__mro__ if issubclass(base, Scene)}
+    names -= cloudpickle.list_registry_pickle_by_value()
+    modules = [
+        sys.modules[name]
+        for name in names
+        if name in sys.modules and not name.startswith("unity_gym_bridge.")
+    ]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return bytes(cloudpickle.dumps(scene))
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)

@@ -1,0 +1,171 @@
+"""Unity's side of the conversation, without any I/O."""
+
+from __future__ import annotations
+
+import copy
+import random
+from collections.abc import Generator
+
+from unity_gym_bridge.core.errors import ProtocolError
+from unity_gym_bridge.mock.academy import Academy
+from unity_gym_bridge.mock.checks import check_scene
+from unity_gym_bridge.mock.dialect import version_numbers
+from unity_gym_bridge.mock.launch import Launch
+from unity_gym_bridge.mock.scene import Scene
+from unity_gym_bridge.mock.side_channels import SideChannels
+from unity_gym_bridge.protocol.generated import mlagents_wire_pb2 as wire
+
+_OK, _CLOSING = 200, 400
+_RESET, _QUIT = 1, 2
+_QUIET_TICKS = 200
+
+Conversation = Generator[bytes | None, bytes | None, None]
+
+
+class Player:
+    """One launch of a scene.
+
+    Attributes:
+        launch: What it has received.
+        connected: Whether the handshake is complete.
+    """
+
+    def __init__(self, scene: Scene) -> None:
+        self.dialect = check_scene(scene)
+        self._scene = copy.deepcopy(scene)
+        self.launch = Launch(self._scene)
+        self.connected = False
+        self._channels = SideChannels(self.dialect, self.launch)
+        scene.launches.append(self.launch)
+
+    @property
+    def sleep_seconds(self) -> float:
+        """How long the message just yielded should take to arrive."""
+        return self._scene.sleep_seconds if self.connected else 0.0
+
+    def run(self) -> Conversation:
+        """Yield each request and take its answer, until either side closes.
+
+        After many ticks with nothing to say it yields None, which takes no answer.
+
+        Raises:
+            ProtocolError: Python sent something on which Unity throws.
+        """
+        answer = _parse((yield self._greeting()))
+        if answer.header.status != _OK:
+            return
+        if not answer.unity_input.HasField("rl_initialization_input"):
+            raise ProtocolError("Unity gives up: the first answer has no rl_initialization_input.")
+        academy = self._accept(answer.unity_input.rl_initialization_input)
+
+        answer = _parse((yield _message(_OK).SerializeToString()))
+        first_input = answer.unity_input.rl_input
+        if answer.header.status != _OK or first_input.command == _QUIT:
+            return
+        if not answer.unity_input.HasField("rl_input"):
+            raise ProtocolError("Unity gives up: the second answer has no rl_input.")
+        self.connected = True
+        # This command has no effect: the first tick resets in any case.
+        self.launch.resets += first_input.command == _RESET
+        messages = self._channels.receive(first_input.side_channel)
+        self._scene.start()
+        for channel, payload in messages:
+            self._scene.on_message(channel, payload)
+        yield from self._play(academy)
+
+    def _play(self, academy: Academy) -> Conversation:
+        # Apart from the scene's generator, so that shuffling changes nothing but the order.
+        shuffler = random.Random(self.launch.seed)
+        quiet_ticks = 0
+        while not academy.quitting:
+            academy.collect_decisions()
+            # It is an enabled agent that makes the call, so without one the entries wait.
+            if academy.has_entries and academy.enabled:
+                quiet_ticks = 0
+                answer = _parse((yield self._output(academy, shuffler)))
+                if answer.header.status != _OK or answer.unity_input.rl_input.command == _QUIT:
+                    return
+                # Without an input Unity keeps its list of waiting agents, and so does this.
+                if answer.unity_input.HasField("rl_input"):
+                    self._apply(academy, answer.unity_input.rl_input)
+            else:
+                quiet_ticks += 1
+                if quiet_ticks % _QUIET_TICKS == 0:
+                    yield None
+            academy.act()
+        yield _message(_CLOSING).SerializeToString()
+
+    def _greeting(self) -> bytes:
+        message = _message(_OK)
+        greeting = message.unity_output.rl_initialization_output
+        greeting.name = "AcademySingleton"
+        greeting.communication_version = self.dialect.protocol
+        if not self.dialect.is_api14:
+            greeting.package_version = self.dialect.package
+        for capability in self.dialect.capabilities:
+            setattr(greeting.capabilities, capability, True)
+        return bytes(message.SerializeToString())
+
+    def _accept(self, trainer: wire.InitializationInput) -> Academy:
+        dialect = self.dialect
+        if dialect.capabilities and not (
+            trainer.HasField("capabilities") and version_numbers(trainer.communication_version)
+        ):
+            raise ProtocolError(
+                "Unity throws: the first answer needs capabilities and a dotted "
+                "communication_version."
+            )
+        if dialect.limits_trainer_version and (
+            (version_numbers(trainer.package_version) or ()) >= (0, 26)
+        ):
+            raise ProtocolError(
+                f"Unity throws: package 1.0.8 refuses trainer version {trainer.package_version}."
+            )
+        self.launch.seed, self.launch.num_areas = trainer.seed, trainer.num_areas
+        shared = {name for name in dialect.capabilities if getattr(trainer.capabilities, name)}
+        return Academy(self._scene, trainer.seed, dialect, shared, self._channels)
+
+    def _output(self, academy: Academy, shuffler: random.Random) -> bytes:
+        message = _message(_OK)
+        output = message.unity_output.rl_output
+        for name, behavior in academy.behaviors.items():
+            if behavior.queued and not behavior.announced:
+                behavior.announced = True
+                announcements = message.unity_output.rl_initialization_output.brain_parameters
+                announcements.append(behavior.brain_parameters())
+            entries = behavior.take_entries(shuffler if self._scene.shuffle else None)
+            output.agent_infos[name].value.extend(entries)
+        output.side_channel = self._channels.take_outgoing()
+        academy.has_entries = False
+        return bytes(message.SerializeToString(deterministic=True))
+
+    def _apply(self, academy: Academy, rl_input: wire.RLInput) -> None:
+        if rl_input.side_channel:
+            for channel, payload in self._channels.receive(rl_input.side_channel):
+                self._scene.on_message(channel, payload)
+        actions = {name: rl_input.agent_actions[name].value for name in rl_input.agent_actions}
+        for name in actions:
+            if name not in academy.behaviors or not academy.behaviors[name].announced:
+                raise ProtocolError(
+                    f"Unity throws: it got actions for {name!r}, which never asked."
+                )
+        if rl_input.command == _RESET:
+            self.launch.resets += 1
+            academy.reset()
+            actions = {}
+        else:
+            self.launch.steps += 1
+        for name, behavior in academy.behaviors.items():
+            behavior.deliver(actions.get(name, ()), self.launch)
+
+
+def _message(status: int) -> wire.UnityMessage:
+    message = wire.UnityMessage()
+    message.header.status = status
+    return message
+
+
+def _parse(answer: bytes | None) -> wire.UnityMessage:
+    message = wire.UnityMessage()
+    message.ParseFromString(answer or b"")
+    return message

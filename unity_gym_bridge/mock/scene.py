@@ -1,0 +1,181 @@
+"""The base class of mock scenes."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from uuid import UUID
+
+import numpy as np
+
+from unity_gym_bridge.core.arrays import Array
+from unity_gym_bridge.mock.agent import Agent
+from unity_gym_bridge.mock.launch import Launch
+from unity_gym_bridge.mock.settings import Configurable
+
+if TYPE_CHECKING:
+    from unity_gym_bridge.mock.academy import Academy
+
+AgentT = TypeVar("AgentT", bound=Agent)
+
+_LAUNCHES_KEPT = 64
+
+
+class Scene(Configurable):
+    """A game for the mock player. Pass an instance wherever a build is expected.
+
+    Every launch plays its own deep copy, so one instance can be used again, or by several players
+    at once. Keep state on `self` and draw from `self.rng`, and a seed then decides the whole run.
+
+    Set the attributes below in the class body, or by keyword: `Corridor(protocol="0.15.0")`.
+    Fields that a subclass declares can be set by keyword too.
+
+    Example:
+        >>> from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec, SensorSpec
+        >>> class Walker(Agent):
+        ...     spec = BehaviorSpec([SensorSpec("position", (1,))], ActionSpec(continuous_size=1))
+        ...     max_step = 50
+        ...
+        ...     def on_episode_begin(self):
+        ...         self.x = self.rng.uniform(-1, 1)
+        ...
+        ...     def observe(self):
+        ...         return [self.x]
+        ...
+        ...     def act(self, continuous, discrete):
+        ...         self.x += 0.1 * continuous[0]
+        ...         if abs(self.x) < 0.1:
+        ...             self.add_reward(1)
+        ...             self.end_episode()
+        >>> class Corridor(Scene):
+        ...     def start(self):
+        ...         for _ in range(4):
+        ...             self.add(Walker())
+
+    Attributes:
+        description: One line about the task.
+        protocol: The version that the player speaks, from "API-14" to "1.5.0". Any other is
+            announced as given, and follows the rules of 1.5.0.
+        package: The version of Unity's package, which decides the layout of images. By default,
+            a late one that speaks the protocol.
+        shuffle: Whether agents come in a new random order in each message.
+        new_ids: Whether an agent takes a new id for each episode, as it does before 0.16.0.
+        sleep_seconds: How long the player takes over each message after the handshake.
+    """
+
+    description: str = ""
+    protocol: str = "1.5.0"
+    package: str | None = None
+    shuffle: bool = False
+    new_ids: bool = False
+    sleep_seconds: float = 0.0
+
+    _academy: Academy | None = None
+
+    # Hooks to override.
+
+    def start(self) -> None:
+        """Add the first agents. Runs once a launch, when the seed and parameters have arrived."""
+        raise NotImplementedError(
+            f"{type(self).__name__} needs a start() method that adds its agents with self.add()."
+        )
+
+    def on_reset(self) -> None:
+        """Runs on the first tick and on each reset, before the agents begin their episodes."""
+
+    def update(self) -> None:
+        """Physics and game rules. Runs every tick, after the agents have acted."""
+
+    def on_message(self, channel: UUID | int, payload: bytes) -> None:
+        """Take a message on a side channel of the game's own. API-14 numbers its channels."""
+
+    def expert(self, obs: Any, mask: Array | None = None) -> Any:
+        """Return good actions for a batch of observations and masks, as the views give them."""
+        raise NotImplementedError(f"{type(self).__name__} has no scripted expert.")
+
+    # What the hooks can use.
+
+    @property
+    def rng(self) -> np.random.Generator:
+        """A random generator, seeded by the handshake."""
+        return self._running().rng
+
+    @property
+    def agents(self) -> list[Any]:
+        """The agents that have not been destroyed, in the order in which they were added."""
+        return [lifecycle.agent for lifecycle in self._running().existing]
+
+    @property
+    def ticks(self) -> int:
+        """The ticks since the launch, the current one included."""
+        return self._running().total_ticks
+
+    def add(self, agent: AgentT) -> AgentT:
+        """Put an agent into the scene, at the start or at any later time, and return it."""
+        self._running().add(agent)
+        return agent
+
+    def add_group_reward(self, group: int, reward: float) -> None:
+        """Add to the group reward of each enabled agent of this group."""
+        for member in self._running().members(group):
+            member.group_reward += float(reward)
+
+    def end_group_episode(self, group: int) -> None:
+        """Terminate the episode of each enabled agent of this group."""
+        for member in self._running().members(group):
+            member.end_episode(interrupted=False)
+
+    def interrupt_group_episode(self, group: int) -> None:
+        """Truncate the episode of each enabled agent of this group."""
+        for member in self._running().members(group):
+            member.end_episode(interrupted=True)
+
+    def parameter(self, name: str, default: float) -> float:
+        """The value that Python set, or else the default. A sampler is drawn at each call."""
+        return self._running().channels.parameter(name, default)
+
+    def add_stat(
+        self,
+        name: str,
+        value: float,
+        aggregation: Literal["average", "most_recent", "sum", "histogram"] = "average",
+    ) -> None:
+        """Report a statistic with the next message.
+
+        Protocols before 0.16.0 drop it, and packages before 1.8 average sums and histograms.
+        """
+        self._running().channels.add_stat(name, value, aggregation)
+
+    def send_message(self, channel: UUID | int, payload: bytes) -> None:
+        """Send bytes on a side channel, with the next message."""
+        self._running().channels.queue(channel, payload)
+
+    def quit(self) -> None:
+        """Leave after this tick, and tell Python so. Unity's `Application.Quit`."""
+        self._running().quitting = True
+
+    # What tests can read.
+
+    @property
+    def launches(self) -> deque[Launch]:
+        """What each of the latest 64 launches in this process received, oldest first.
+
+        `scene.launches[-1].actions` holds the newest player's actions, for example. Copies and
+        pickles of a scene start with none.
+        """
+        launches: deque[Launch] = vars(self).setdefault("_launches", deque(maxlen=_LAUNCHES_KEPT))
+        return launches
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_launches"}
+
+    def __repr__(self) -> str:
+        return f"<mock scene {type(self).__name__}>"
+
+    def _running(self) -> Academy:
+        if self._academy is None:
+            raise RuntimeError(
+                f"This {type(self).__name__} is not running. Set a scene up in start(), not in "
+                "__init__(). Each launch plays a copy: the newest is scene.launches[-1].scene."
+            )
+        return self._academy

@@ -1,0 +1,26 @@
+"""The built-in scenes. Each is a task that needs its observations, and has a scripted expert."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from unity_gym_bridge.mock.scene import Scene
+from unity_gym_bridge.mock.scenes.ball import Ball
+from unity_gym_bridge.mock.scenes.grid import Grid
+from unity_gym_bridge.mock.scenes.line import Line
+
+__all__ = ["SCENES", "load"]
+
+SCENES: dict[str, type[Scene]] = {"ball": Ball, "grid": Grid, "line": Line}
+
+
+def load(name: str, **settings: Any) -> Scene:
+    """Return a new built-in scene, with any of `Scene`'s settings.
+
+    Raises:
+        ValueError: There is no scene of that name. The message lists those that exist.
+    """
+    key = "".join(name.split()).lower()
+    if key not in SCENES:
+        raise ValueError(f"There is no mock scene {name!r}. Choose from: {', '.join(SCENES)}.")
+    return SCENES[key](**settings)
