@@ -60,30 +60,47 @@ class Relay:
     def __init__(self, link: socket.socket) -> None:
         self._link = link
         self._answers = link.makefile("rb")
-        self.hung_up = threading.Event()
+        self._called = False
+        self._said_goodbye = threading.Event()
 
-    def exchange(self, request: bytes, context: grpc.ServicerContext) -> bytes:
+    def exchange(self, request: bytes, _context: grpc.ServicerContext) -> bytes:
         """Handle one call. Once the owner has closed the link, every answer is a goodbye."""
+        self._called = True
         try:
             self._link.sendall(LENGTH.pack(len(request)) + request)
             if request == _GOODBYE:
                 # Unity blocks on this answer, and the owner may be busy.
-                self.hung_up.set()
+                self._said_goodbye.set()
                 return _GOODBYE
-        except OSError:
-            return _GOODBYE
-        answer = self._read_answer()
-        if not context.is_active():
-            self.hung_up.set()
-        return answer
-
-    def _read_answer(self) -> bytes:
-        try:
             (size,) = LENGTH.unpack(self._answers.read(LENGTH.size))
             answer = self._answers.read(size)
         except (OSError, struct.error):
             return _GOODBYE
         return answer if len(answer) == size else _GOODBYE
+
+    def await_hang_up(self, port: int) -> None:
+        """Wait until a player whose process we can't watch says goodbye or disconnects."""
+        import psutil
+
+        # gRPC does not tell of a connection that drops between calls. Listing connections is
+        # costly, so do it only when the number of open files has changed.
+        process: Any = psutil.Process()
+        count_files = process.num_handles if sys.platform == "win32" else process.num_fds
+        connections = getattr(process, "net_connections", None) or process.connections
+        files = None
+        while not self._said_goodbye.wait(_POLL_SECONDS):
+            if self._called and files != (files := count_files()):
+                # Twice, as a listing can skip an entry while other programs open sockets.
+                states = (
+                    c.status for _ in range(2) for c in connections("tcp") if c.laddr.port == port
+                )
+                if psutil.CONN_ESTABLISHED not in states:
+                    return
+
+    def close(self) -> None:
+        """End the link, which wakes both the owner and a waiting call."""
+        with contextlib.suppress(OSError):
+            self._link.shutdown(socket.SHUT_RDWR)
 
 
 def serve(relay: Relay, host: str | None, port: int) -> tuple[grpc.Server, int]:
@@ -234,11 +251,12 @@ class Host:
                 argv = [str(port) if word is None else word for word in settings["argv"]]
                 player = launch(argv, settings["output_file"], player_env)
             self._report(port=port, pid=player.pid if player else None)
-            threading.Thread(target=self._await_player, args=(player,), daemon=True).start()
+            threading.Thread(target=self._await_player, args=(player, port), daemon=True).start()
             threading.Thread(target=self._await_close, args=(player,), daemon=True).start()
             while not (self._finished.wait(_POLL_SECONDS) or self._family.owner_is_gone()):
                 pass
             if player is None:
+                self._relay.close()
                 server.stop(_FLUSH_SECONDS).wait(_FLUSH_SECONDS)  # Lets the last answer out.
         except StartError as error:
             self._report(error=str(error))
@@ -247,9 +265,9 @@ class Host:
             if player is not None and player.returncode is None:
                 kill_tree(player)
 
-    def _await_player(self, player: subprocess.Popen[bytes] | None) -> None:
+    def _await_player(self, player: subprocess.Popen[bytes] | None, port: int) -> None:
         if player is None:
-            self._relay.hung_up.wait()
+            self._relay.await_hang_up(port)
             self._report(hung_up=True)
         else:
             exit_code = player.wait()

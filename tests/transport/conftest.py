@@ -1,0 +1,54 @@
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from unity_gym_bridge.transport.grpc_transport import GrpcTransport
+from unity_gym_bridge.transport.launch import player_command
+
+
+@pytest.fixture
+def temporary_root(tmp_path, monkeypatch):
+    """Where temporary folders go, so that a test can see what was left."""
+    root = tmp_path / "temporary"
+    root.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(root))
+    monkeypatch.setenv("TMPDIR", str(root))
+    return root
+
+
+@pytest.fixture
+def build(tmp_path):
+    """A launchable build that runs scripted_player.py."""
+    if sys.platform == "win32":
+        pytest.skip("the build is a shell script")
+    executable = tmp_path / "my builds" / "v1.2" / "Game.x86_64"
+    (executable.parent / "Game_Data").mkdir(parents=True)
+    script = Path(__file__).with_name("scripted_player.py")
+    executable.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, str(script)])} "$@"\n')
+    executable.chmod(0o755)
+    return executable
+
+
+@pytest.fixture
+def start(build, temporary_root):
+    """Opens transports, to the scripted player by default, and closes them after the test."""
+    opened = []
+
+    def start(*args, executable=build, launcher=(), log_dir=None, **options):
+        command = executable and player_command(
+            executable,
+            args=args,
+            launcher=launcher,
+            graphics=False,
+            port_flags=("--mlagents-port", "--port"),
+            log_dir=log_dir,
+        )
+        opened.append(GrpcTransport(command, **options))
+        return opened[-1]
+
+    yield start
+    for transport in opened:
+        transport.close()

@@ -1,0 +1,48 @@
+import signal
+import socket
+import sys
+
+import pytest
+
+from unity_gym_bridge.transport.host import LENGTH
+from unity_gym_bridge.transport.link import Link
+
+
+@pytest.fixture
+def ends():
+    near, far = socket.socketpair()
+    with near, far:
+        yield Link(near), far
+
+
+def test_a_timeout_at_any_byte_loses_nothing(ends):
+    link, far = ends
+    for byte in LENGTH.pack(5) + b"hello":
+        assert link.receive(0.001) is None
+        far.sendall(bytes([byte]))
+    assert link.receive(5) == b"hello"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="uses a timer signal")
+@pytest.mark.timeout(method="thread")
+def test_ctrl_c_in_mid_message_loses_nothing(ends):
+    link, far = ends
+    far.sendall(LENGTH.pack(5) + b"he")
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        with pytest.raises(KeyboardInterrupt):
+            link.receive(None)
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    far.sendall(b"llo")
+    assert link.receive(5) == b"hello"
+
+
+def test_messages_stay_apart_and_come_before_the_end(ends):
+    link, far = ends
+    far.sendall(LENGTH.pack(0) + LENGTH.pack(1) + b"a" + LENGTH.pack(9) + b"cut")
+    far.close()
+    assert [link.receive(5), link.receive(5)] == [b"", b"a"]
+    with pytest.raises(EOFError):
+        link.receive(5)
