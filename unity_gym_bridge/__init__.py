@@ -1,3 +1,73 @@
 """Run any Unity ML-Agents build as a Gymnasium or PettingZoo environment."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from unity_gym_bridge.core.errors import (
+    FileFormatError,
+    LaunchError,
+    NonFiniteError,
+    PlayerExitedError,
+    PlayerTimeoutError,
+    ProtocolError,
+    SceneMismatchError,
+    UnityError,
+    UnityWarning,
+)
+from unity_gym_bridge.core.scene_spec import SceneSpec
+from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec, SensorSpec
+from unity_gym_bridge.core.step_result import BatchedStepResult, StepResult
+from unity_gym_bridge.envs.single import UnityEnv, make
+from unity_gym_bridge.envs.vector import UnityVectorEnv, make_vec
+from unity_gym_bridge.protocol.parameters import Gaussian, MultiRange, Uniform
+from unity_gym_bridge.protocol.statistics import Stat
+from unity_gym_bridge.runtime.counts import Counts
+from unity_gym_bridge.runtime.inspection import inspect
+from unity_gym_bridge.runtime.player import UnityPlayer, connect
+from unity_gym_bridge.sanitizer import AgentSanitizer, SanitizedStep
+
+if TYPE_CHECKING:
+    from unity_gym_bridge import mock, side_channels
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "ActionSpec",
+    "AgentSanitizer",
+    "BatchedStepResult",
+    "BehaviorSpec",
+    "Counts",
+    "FileFormatError",
+    "Gaussian",
+    "LaunchError",
+    "MultiRange",
+    "NonFiniteError",
+    "PlayerExitedError",
+    "PlayerTimeoutError",
+    "ProtocolError",
+    "SanitizedStep",
+    "SceneMismatchError",
+    "SceneSpec",
+    "SensorSpec",
+    "Stat",
+    "StepResult",
+    "Uniform",
+    "UnityEnv",
+    "UnityError",
+    "UnityPlayer",
+    "UnityVectorEnv",
+    "UnityWarning",
+    "connect",
+    "inspect",
+    "make",
+    "make_vec",
+    "mock",
+    "side_channels",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Load the subpackages that most runs never use only when they are asked for."""
+    if name in ("mock", "side_channels"):
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

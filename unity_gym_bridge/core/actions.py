@@ -35,6 +35,32 @@ class Actions(NamedTuple):
         return Actions(self.continuous[rows], self.discrete[rows])
 
 
+def best_allowed(spec: ActionSpec, scores: Array, allowed: Array | None) -> IntArray:
+    """For each branch, the allowed choice with the highest score, or the first of equals.
+
+    Args:
+        spec: The behavior's actions.
+        scores: (n, choices), the branches joined.
+        allowed: The same shape, with 1 for allowed; None allows everything.
+    """
+    if allowed is not None:
+        scores = np.where(allowed, scores, -np.inf)
+    choices = np.empty((len(scores), len(spec.branch_slices)), np.int32)
+    for branch, columns in enumerate(spec.branch_slices):
+        choices[:, branch] = scores[:, columns].argmax(axis=1)
+    return choices
+
+
+def random_actions(
+    spec: ActionSpec, n: int, allowed: Array | None, rng: np.random.Generator
+) -> Actions:
+    """Uniform continuous values in -1..1, and uniform allowed choices."""
+    return Actions(
+        rng.uniform(-1, 1, (n, spec.continuous_size)).astype(np.float32),
+        best_allowed(spec, rng.random((n, sum(spec.discrete_branches))), allowed),
+    )
+
+
 def check_actions(
     spec: ActionSpec, actions: Any, batch: tuple[int, ...], used: Array | None = None
 ) -> Actions:

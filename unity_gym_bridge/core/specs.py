@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
 
+import numpy as np
+
 
 @dataclass(frozen=True)
 class SensorSpec:
@@ -28,6 +30,10 @@ class SensorSpec:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(self.shape))
+
+    def dtype(self, float_images: bool = False) -> type[np.uint8 | np.float32]:
+        """The type of this sensor's arrays, without or with `images="float"`."""
+        return np.uint8 if self.compressed and not float_images else np.float32
 
     def __str__(self) -> str:
         return f"{self.name or 'unnamed'} {self.shape}" + (" PNG" if self.compressed else "")

@@ -82,12 +82,9 @@ class BatchedStepResult:
                 )
 
     @staticmethod
-    def empty(spec: BehaviorSpec) -> BatchedStepResult:
+    def empty(spec: BehaviorSpec, *, float_images: bool = False) -> BatchedStepResult:
         """A result without entries, shaped for this behavior."""
-        obs = [
-            np.zeros((0, *sensor.shape), np.uint8 if sensor.compressed else np.float32)
-            for sensor in spec.sensors
-        ]
+        obs = [np.zeros((0, *sensor.shape), sensor.dtype(float_images)) for sensor in spec.sensors]
         masks = [np.zeros((0, size), np.bool_) for size in spec.actions.discrete_branches]
         return BatchedStepResult(obs, [], [], [], [], masks or None)
 

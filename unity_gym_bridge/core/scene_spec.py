@@ -1,0 +1,164 @@
+"""What a scene holds, and the JSON file that stores it."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from unity_gym_bridge.core.errors import FileFormatError
+from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec, SensorSpec
+
+FORMAT = "unity-gym-bridge scene spec"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class SceneSpec:
+    """The behaviors of a scene and their agent counts, as `inspect` saw them.
+
+    Attributes:
+        behaviors: The spec of each behavior, by its full name.
+        agents: How many slots each behavior needed.
+        uneven: The behaviors whose agents did not always decide together.
+        communication_version: The protocol version that the player announced.
+        package_version: The version of its ML-Agents package, if it announced one.
+    """
+
+    behaviors: Mapping[str, BehaviorSpec]
+    agents: Mapping[str, int]
+    uneven: frozenset[str] = frozenset()
+    communication_version: str = ""
+    package_version: str = ""
+
+    def __post_init__(self) -> None:
+        if set(self.behaviors) != set(self.agents):
+            raise ValueError(
+                f"agents needs a count for each behavior: got {list(self.agents)} for "
+                f"{list(self.behaviors)}."
+            )
+        object.__setattr__(self, "uneven", frozenset(self.uneven))
+
+    def to_json(self) -> str:
+        """The text that `save` writes."""
+        behaviors = {
+            name: {"agents": self.agents[name], "uneven": name in self.uneven, **asdict(spec)}
+            for name, spec in self.behaviors.items()
+        }
+        document = {
+            "format": FORMAT,
+            "version": FORMAT_VERSION,
+            "communication_version": self.communication_version,
+            "package_version": self.package_version,
+            "behaviors": behaviors,
+        }
+        return json.dumps(document, indent=2)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        Path(path).expanduser().write_text(self.to_json() + "\n", encoding="utf-8")
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> SceneSpec:
+        """Read a file from `save` or `ugb inspect --json`, or raise `FileFormatError`."""
+        try:
+            # Given bytes, json reads UTF-8, -16 and -32, with or without a byte order mark.
+            return _read_scene(json.loads(Path(path).expanduser().read_bytes()))
+        except (OSError, ValueError, RecursionError) as error:
+            raise FileFormatError(
+                f"Cannot read the scene spec {os.fspath(path)}: {error}. "
+                "`ugb inspect BUILD --json` writes a valid one."
+            ) from error
+
+
+class _Fields:
+    """A JSON object, read with errors that name the place."""
+
+    def __init__(self, value: Any, place: str, *known: str) -> None:
+        if not isinstance(value, dict):
+            raise ValueError(f"{place} must be an object, not {value!r:.40}")
+        if unknown := set(value) - set(known):
+            raise ValueError(f"{place} has the unknown key {min(unknown)!r}; it takes {known}")
+        self._value, self._place = value, place
+
+    def get(self, key: str, kind: type, default: Any = None) -> Any:
+        if key not in self._value and default is None:
+            raise ValueError(f"{self._place} lacks {key!r}")
+        value = self._value.get(key, default)
+        if type(value) is not kind:
+            raise ValueError(f"{self._place}.{key} must be {kind.__name__}, not {value!r:.40}")
+        return value
+
+    def count(self, key: str, least: int, default: int | None = None) -> int:
+        return self._at_least(self.get(key, int, default), key, least)
+
+    def counts(self, key: str, least: int, default: list[int] | None = None) -> tuple[int, ...]:
+        values = enumerate(self.get(key, list, default))
+        return tuple(self._at_least(value, f"{key}[{i}]", least) for i, value in values)
+
+    def _at_least(self, value: Any, key: str, least: int) -> int:
+        if type(value) is not int or value < least:
+            raise ValueError(
+                f"{self._place}.{key} must be a whole number from {least} up, not {value!r:.40}"
+            )
+        return value
+
+
+def _read_scene(document: Any) -> SceneSpec:
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError(f'it is not a scene spec, as it lacks "format": "{FORMAT}"')
+    version = document.get("version")
+    if type(version) is int and version > FORMAT_VERSION:
+        raise ValueError(
+            f"it has format version {version}, and this release reads up to {FORMAT_VERSION}; "
+            "upgrade unity-gym-bridge"
+        )
+    keys = ("format", "version", "communication_version", "package_version", "behaviors")
+    scene = _Fields(document, "the file", *keys)
+    scene.count("version", 1)
+    behaviors, agents, uneven = {}, {}, set()
+    for name, value in scene.get("behaviors", dict).items():
+        place = f"behaviors[{name!r}]"
+        behavior = _Fields(value, place, "agents", "uneven", "sensors", "actions")
+        sensors = [
+            _read_sensor(sensor, f"{place}.sensors[{i}]")
+            for i, sensor in enumerate(behavior.get("sensors", list))
+        ]
+        actions = _read_actions(behavior.get("actions", dict), f"{place}.actions")
+        behaviors[name] = BehaviorSpec(tuple(sensors), actions)
+        agents[name] = behavior.count("agents", 1)
+        if behavior.get("uneven", bool, False):
+            uneven.add(name)
+    if not behaviors:
+        raise ValueError("behaviors is empty")
+    return SceneSpec(
+        behaviors,
+        agents,
+        frozenset(uneven),
+        scene.get("communication_version", str, ""),
+        scene.get("package_version", str, ""),
+    )
+
+
+def _read_sensor(value: Any, place: str) -> SensorSpec:
+    flags = ("compressed", "goal", "variable_length")
+    sensor = _Fields(value, place, "name", "shape", *flags)
+    spec = SensorSpec(
+        sensor.get("name", str, ""),
+        sensor.counts("shape", 0),
+        *(sensor.get(flag, bool, False) for flag in flags),
+    )
+    if not 1 <= len(spec.shape) <= 3:
+        raise ValueError(f"{place}.shape must have one to three numbers, not {list(spec.shape)}")
+    if spec.compressed and len(spec.shape) != 3:
+        raise ValueError(f"{place} is compressed, so its shape must be [height, width, channels]")
+    return spec
+
+
+def _read_actions(value: Any, place: str) -> ActionSpec:
+    actions = _Fields(value, place, "continuous_size", "discrete_branches")
+    return ActionSpec(
+        actions.count("continuous_size", 0, 0), actions.counts("discrete_branches", 1, [])
+    )

@@ -1,0 +1,1 @@
+"""What `build` means, one player, and the loop over many."""

@@ -1,0 +1,96 @@
+"""What the `build` argument can be."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from unity_gym_bridge.runtime.options import Settings
+from unity_gym_bridge.transport.base import Transport
+from unity_gym_bridge.transport.find import find_executable
+from unity_gym_bridge.transport.grpc_transport import GrpcTransport
+from unity_gym_bridge.transport.launch import player_command
+
+EDITOR_PORT = 5004
+
+
+@dataclass(frozen=True)
+class Build:
+    """A source of players.
+
+    Attributes:
+        open: Starts the player with this index, without waiting for it.
+        started_by_user: Whether we only wait for the player. We then cannot relaunch it for a new
+            seed, choose its graphics, or know how long it will take to connect.
+    """
+
+    open: Callable[[int], Transport]
+    started_by_user: bool = False
+
+
+def resolve_build(build: Any, settings: Settings) -> Build:
+    """Find what `build` names, so that a wrong one fails before anything starts."""
+    if isinstance(build, Build):
+        return build
+    if isinstance(build, str):
+        keyword, colon, rest = build.strip().partition(":")
+        keyword = keyword.strip().lower()
+        if keyword == "editor" and not colon:
+            return _editor(settings)
+        if keyword == "mock" and colon:
+            from unity_gym_bridge.mock import load
+
+            return _mock(load(rest))
+    if isinstance(build, (str, os.PathLike)):
+        return _executable(build, settings)
+    return _mock(build)
+
+
+def _executable(path: str | os.PathLike[str], settings: Settings) -> Build:
+    executable = find_executable(path)
+
+    def launch(index: int) -> Transport:
+        command = player_command(
+            executable,
+            args=settings.args,
+            launcher=settings.launcher,
+            graphics=settings.graphics,
+            port_flags=settings.port_flags,
+            log_dir=settings.log_dir,
+        )
+        port = None if settings.port is None else settings.port + index
+        return GrpcTransport(command, host=settings.host, port=port)
+
+    return Build(launch)
+
+
+def _editor(settings: Settings) -> Build:
+    def listen(index: int) -> Transport:
+        port = (settings.port or EDITOR_PORT) + index
+        limit = settings.connect_timeout
+        wait = "without a time limit" if limit is None else f"for up to {limit:g} s"
+        print(
+            f"Waiting {wait} for Unity on port {port}. Press Play in the Editor, or start a "
+            f"player with --mlagents-port {port}.",
+            file=sys.stderr,
+        )
+        return GrpcTransport(None, host=settings.host, port=port)
+
+    return Build(listen, started_by_user=True)
+
+
+def _mock(scene: Any) -> Build:
+    from unity_gym_bridge.mock import Scene
+    from unity_gym_bridge.mock.transport import MockTransport
+
+    if isinstance(scene, type) and issubclass(scene, Scene):
+        scene = scene()
+    if not isinstance(scene, Scene):
+        raise TypeError(
+            'build must be the path of a Unity build, "editor", "mock:NAME" or a mock scene; got '
+            f"{scene!r:.80}."
+        )
+    return Build(lambda index: MockTransport(scene))

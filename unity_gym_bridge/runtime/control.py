@@ -1,0 +1,77 @@
+"""Which agents a view controls. Unity names its behaviors only as they appear."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from unity_gym_bridge.runtime.roster import ALL_SLOTS
+
+
+class Control(Protocol):
+    def admit(self, names: Sequence[str]) -> dict[str, int]:
+        """For behaviors that appear together, how many of each one's slots the view controls."""
+
+    def describe(self) -> str:
+        """The agents that the view waits for, for an error message."""
+
+
+def matching(wanted: str, names: Sequence[str]) -> list[str]:
+    """The behaviors that a typed name means: "team" matches "Team?team=0" and "Team?team=1"."""
+    if wanted in names:
+        return [wanted]
+    wanted = wanted.strip()
+    for spell in (str, str.casefold):
+        found = [name for name in names if spell(wanted) in (spell(name), spell(short_name(name)))]
+        if found:
+            return found
+    return []
+
+
+def short_name(behavior: str) -> str:
+    return behavior.partition("?team=")[0]
+
+
+def only_match(wanted: str, names: Sequence[str]) -> str | None:
+    found = matching(wanted, names)
+    if len(found) > 1:
+        raise ValueError(f"behavior={wanted!r} could mean any of {found}. Give the full name.")
+    return found[0] if found else None
+
+
+class EveryBehavior:
+    def admit(self, names: Sequence[str]) -> dict[str, int]:
+        return dict.fromkeys(names, ALL_SLOTS)
+
+    def describe(self) -> str:
+        return "any behavior"
+
+
+class OneBehavior:
+    """The behavior that was asked for, or else the only one that the scene starts with.
+
+    Attributes:
+        name: Its full name, once it has appeared.
+    """
+
+    def __init__(self, wanted: str | None, slots: int) -> None:
+        if wanted is not None and not isinstance(wanted, str):
+            raise TypeError(f"behavior must be the name of one behavior; got {wanted!r}.")
+        self._wanted, self._slots = wanted, slots
+        self.name: str | None = None
+
+    def admit(self, names: Sequence[str]) -> dict[str, int]:
+        if self.name is None and self._wanted is not None:
+            self.name = only_match(self._wanted, names)
+        elif self.name is None:
+            if len(names) > 1:
+                raise ValueError(
+                    f"This scene has the behaviors {list(names)}. Choose one, as in "
+                    f"behavior={names[0]!r}."
+                )
+            self.name = names[0]
+        return {name: self._slots if name == self.name else 0 for name in names}
+
+    def describe(self) -> str:
+        name = self.name or self._wanted
+        return "any behavior" if name is None else repr(name)

@@ -1,0 +1,75 @@
+"""`inspect`: play a scene for a while to learn what it holds."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from unity_gym_bridge.core.actions import Actions, random_actions
+from unity_gym_bridge.core.arguments import check_count, check_seconds
+from unity_gym_bridge.core.arrays import BoolArray, IntArray
+from unity_gym_bridge.core.scene_spec import SceneSpec
+from unity_gym_bridge.runtime.control import EveryBehavior
+from unity_gym_bridge.runtime.options import PlayerOptions, Settings
+from unity_gym_bridge.runtime.pool import UnityPool
+from unity_gym_bridge.runtime.roster import Roster
+from unity_gym_bridge.runtime.seat import Until
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+def inspect(
+    build: Any, *, steps: int = 500, seconds: float | None = 10.0, **options: Unpack[PlayerOptions]
+) -> SceneSpec:
+    """Play random allowed actions, and report the behaviors and agent counts that showed up.
+
+    Unity declares neither in advance, so whatever appears later than this is missed.
+
+    Args:
+        build: As for `make`.
+        steps: Stop after this many messages.
+        seconds: Or after this long, counted from the first decision; None for no limit.
+        **options: As for `make`.
+
+    Example:
+        >>> inspect("mock:ball", steps=10).agents
+        {'Ball?team=0': 12}
+    """
+    steps, seconds = check_count("steps", steps), check_seconds("seconds", seconds)
+    settings = Settings(options)
+    rng = np.random.default_rng(settings.seed)
+
+    def play(roster: Roster, slots: IntArray, first: BoolArray | None = None) -> Actions:
+        allowed = None if roster.allowed is None else roster.allowed[slots]
+        return random_actions(roster.spec.actions, len(slots), allowed, rng)
+
+    pool = UnityPool(
+        build, settings, players=1, control=EveryBehavior(), others=play, group_reward="separate"
+    )
+    with closing(pool):
+        (seat,) = pool.seats
+        batch_sizes = defaultdict(set)
+        deadline = time.monotonic() + seconds
+        for step in range(steps):
+            if step:
+                pool.advance(Until.ANY_END)
+            for name, roster in seat.rosters.items():
+                roster.take_ends()
+                if roster.take_decisions() is not None:
+                    batch_sizes[name].add(len(roster.asking))
+                    roster.give(play(roster, roster.asking))
+            if time.monotonic() > deadline:
+                break
+        agents = {name: max(r.sanitizer.n_slots, 1) for name, r in sorted(seat.rosters.items())}
+        return SceneSpec(
+            {name: pool.behavior_specs[name] for name in agents},
+            agents,
+            frozenset(name for name, sizes in batch_sizes.items() if sizes != {agents[name]}),
+            seat.link.connection.communication_version,
+            seat.link.connection.package_version,
+        )

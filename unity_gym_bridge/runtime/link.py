@@ -1,0 +1,146 @@
+"""One run of one player: a `Connection` joined to a `Transport`, with deadlines."""
+
+from __future__ import annotations
+
+import enum
+import math
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+from unity_gym_bridge.core.actions import Actions
+from unity_gym_bridge.core.errors import NonFiniteError, PlayerTimeoutError, UnityError
+from unity_gym_bridge.core.step_result import BatchedStepResult
+from unity_gym_bridge.protocol.connection import Connection
+from unity_gym_bridge.protocol.statistics import Statistics
+from unity_gym_bridge.runtime.builds import Build
+from unity_gym_bridge.runtime.options import Parameters, Settings
+
+QUIT_GRACE_SECONDS = 5.0
+
+Results = dict[str, BatchedStepResult]
+
+
+class Stage(enum.Enum):
+    CONNECTING = enum.auto()  # waiting for Unity's versions
+    SHAKING_HANDS = enum.auto()  # waiting for its second, empty message
+    PAUSED = enum.auto()  # Unity waits for our answer
+    PLAYING = enum.auto()  # we wait for its next entries
+    QUITTING = enum.auto()
+    CLOSED = enum.auto()
+
+
+class PlayerLink:
+    """Never blocks unless asked to, so that one thread can drive many players."""
+
+    def __init__(
+        self,
+        build: Build,
+        settings: Settings,
+        *,
+        index: int,
+        seed: int,
+        parameters: Parameters,
+        side_channels: Sequence[Any],
+        stats: Statistics,
+    ) -> None:
+        self.connection = Connection(
+            seed=seed,
+            num_areas=settings.num_areas,
+            engine=settings.engine,
+            side_channels=side_channels,
+            stats=stats,
+            image_order=settings.image_order,
+            float_images=settings.float_images,
+            nonfinite=settings.nonfinite,
+        )
+        self.connection.set_parameters(parameters)
+        self._timeout = settings.timeout
+        self._connect_timeout = settings.connect_timeout or (
+            math.inf if build.started_by_user else settings.timeout
+        )
+        self._has_been_reset = False
+        self.stage = Stage.CONNECTING
+        self.transport = build.open(index)
+        self.deadline = time.monotonic() + self._connect_timeout
+
+    def request_reset(self) -> None:
+        self._send(self.connection.reset(), Stage.PLAYING)
+        self._has_been_reset = True
+
+    def request_step(self, actions: Mapping[str, Actions]) -> None:
+        self._send(self.connection.step(actions), Stage.PLAYING)
+
+    def poll(self, seconds: float) -> Results | None:
+        """Wait this long at most for a message, and return its entries.
+
+        A message of the handshake gives None, as does no message. Any error about the player,
+        other than NaN, stops it.
+        """
+        try:
+            seconds = max(0.0, min(seconds, self.deadline - time.monotonic()))
+            message = self.transport.receive(None if seconds == math.inf else seconds)
+            if message is None:
+                if time.monotonic() >= self.deadline:
+                    self.time_out(self._explain_silence())
+                return None
+            stage, self.stage = self.stage, Stage.PAUSED
+            if stage is Stage.PLAYING:
+                return self.connection.receive(message)
+            if stage is Stage.CONNECTING:
+                self._send(self.connection.handshake(message), Stage.SHAKING_HANDS)
+            else:
+                self.connection.confirm(message)
+        except NonFiniteError:
+            raise
+        except UnityError:
+            self.close()
+            raise
+        return None
+
+    def time_out(self, reason: str) -> NoReturn:
+        """Stop the player and raise."""
+        error = PlayerTimeoutError(f"{reason} {self.transport.describe()}".strip())
+        self.close()
+        raise error
+
+    def request_close(self) -> None:
+        """Ask the player to quit, if it is listening."""
+        if self.stage is Stage.PAUSED:
+            self._send(self.connection.close(), Stage.QUITTING)
+
+    def close(self) -> None:
+        self.request_close()
+        # Before its first reset, Unity takes a refusal to mean "play on alone".
+        will_quit = self.stage is Stage.QUITTING and self._has_been_reset
+        self.stage = Stage.CLOSED
+        self.transport.close(QUIT_GRACE_SECONDS if will_quit else 0.0)
+
+    def _send(self, message: bytes, stage: Stage) -> None:
+        self.stage = stage
+        self.deadline = time.monotonic() + self._timeout
+        self.transport.send(message)
+
+    def _explain_silence(self) -> str:
+        if self.stage is Stage.CONNECTING:
+            return (
+                f"The player did not connect within {self._connect_timeout:g} s. Check that its "
+                "first scene has an ML-Agents Agent whose Behavior Type is Default, or raise "
+                "connect_timeout= if it is slow to start."
+            )
+        if self.stage is Stage.SHAKING_HANDS:
+            return (
+                f"The player connected, but did not finish the handshake within "
+                f"{self._timeout:g} s. Its log should say what it objected to."
+            )
+        if not self.connection.behavior_specs:
+            return (
+                f"The player connected, but no agent asked for a first decision within "
+                f"{self._timeout:g} s. An agent needs a Decision Requester (or a call to "
+                "RequestDecision) and the Behavior Type Default."
+            )
+        return (
+            f"The player sent nothing for {self._timeout:g} s in the middle of a run. It is frozen "
+            "or paused, or none of its agents is enabled. Raise timeout= if a step can take this "
+            "long."
+        )

@@ -1,0 +1,166 @@
+"""The options that every entry point takes, checked before anything is launched."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import os
+import secrets
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+
+from unity_gym_bridge.core.arguments import check_choice, check_count, check_flag, check_seconds
+from unity_gym_bridge.core.scene_spec import SceneSpec
+from unity_gym_bridge.protocol.engine import check_engine
+from unity_gym_bridge.protocol.parameters import Sampler, check_parameters
+from unity_gym_bridge.protocol.side_channels import check_side_channels
+
+SEED_RANGE = 2**31
+DEFAULT_TIME_SCALE = 20.0  # as in Unity's own trainer
+
+Parameters = Mapping[str, float | Sampler]
+
+
+class PlayerOptions(TypedDict, total=False):
+    """Keyword arguments about the player. docs/options.md explains each."""
+
+    seed: int | None
+    reseed: Literal["relaunch", "ignore"]
+    port: int | None
+    host: str | None
+    timeout: float | None
+    connect_timeout: float | None
+    args: Sequence[str | os.PathLike[str]]
+    launcher: Sequence[str | os.PathLike[str]]
+    log_dir: str | os.PathLike[str] | None
+    port_flags: Sequence[str]
+    graphics: bool
+    time_scale: float | None
+    engine: Mapping[str, float] | None
+    num_areas: int
+    parameters: Parameters | None
+    side_channels: Sequence[Any] | Callable[[], Sequence[Any]] | None
+    nonfinite: Literal["raise", "replace"]
+    spec: SceneSpec | str | os.PathLike[str] | None
+    image_order: Literal["hwc", "chw"] | None
+    images: Literal["uint8", "float"]
+
+
+class Settings:
+    """`PlayerOptions`, checked and with the defaults filled in."""
+
+    def __init__(self, options: Mapping[str, Any], also_known: Iterable[str] = ()) -> None:
+        _refuse_unknown(
+            options, list({**PlayerOptions.__annotations__, **dict.fromkeys(also_known)})
+        )
+
+        def given(name: str, default: Any = None) -> Any:
+            value = options.get(name)
+            return default if value is None else value
+
+        self.seed = check_count("seed", given("seed", secrets.randbelow(SEED_RANGE)), 0)
+        self.reseed = check_choice("reseed", given("reseed", "relaunch"), "relaunch", "ignore")
+        self.port = _check_port(given("port"))
+        self.host: str | None = None if given("host") is None else str(given("host")).strip()
+        self.timeout = check_seconds("timeout", options.get("timeout", 60.0))
+        self.connect_timeout = (
+            None
+            if given("connect_timeout") is None
+            else check_seconds("connect_timeout", given("connect_timeout"))
+        )
+        self.args = _check_words("args", given("args", ()))
+        self.launcher = _check_words("launcher", given("launcher", ()))
+        self.log_dir = None if given("log_dir") is None else Path(given("log_dir")).expanduser()
+        self.port_flags = _check_words(
+            "port_flags", given("port_flags", ("--mlagents-port", "--port"))
+        )
+        self.graphics = check_flag("graphics", given("graphics", False))
+        self.engine = _merge_engine(options)
+        self.num_areas = check_count("num_areas", given("num_areas", 1))
+        self.parameters = check_parameters(given("parameters", {}))
+        self._side_channels = given("side_channels", ())
+        self.nonfinite: Literal["raise", "replace"] = check_choice(
+            "nonfinite", given("nonfinite", "raise"), "raise", "replace"
+        )
+        self.spec = load_spec(given("spec"))
+        self.image_order: Literal["hwc", "chw"] | None = None
+        if given("image_order") is not None:
+            order = check_choice("image_order", given("image_order"), "hwc", "chw")
+            self.image_order = "hwc" if order == "hwc" else "chw"
+        self.float_images = (
+            check_choice("images", given("images", "uint8"), "uint8", "float") == "float"
+        )
+
+    def side_channels(self, players: int) -> list[list[Any]]:
+        """The user's channels for each player."""
+        source = self._side_channels
+        channels = [source() if callable(source) else source for _ in range(players)]
+        for own in channels:
+            if not isinstance(own, (list, tuple)):
+                raise TypeError(
+                    f"side_channels must be a list, or a function that returns one; got {own!r}."
+                )
+            check_side_channels(own)
+        identities = [id(channel) for own in channels for channel in own]
+        if len(set(identities)) < len(identities):
+            raise ValueError(
+                "Players cannot share a side channel object. Pass a function that makes new "
+                "ones, such as side_channels=lambda: [MyChannel()]."
+            )
+        return [list(own) for own in channels]
+
+
+def load_spec(spec: Any) -> SceneSpec | None:
+    if spec is None or isinstance(spec, SceneSpec):
+        return spec
+    if not isinstance(spec, (str, os.PathLike)):
+        raise TypeError(f"spec must be a SceneSpec or the path of its file; got {spec!r:.80}.")
+    return SceneSpec.load(spec)
+
+
+def _refuse_unknown(options: Mapping[str, Any], known: list[str]) -> None:
+    for name in options.keys() - known:
+        hint = _UPSTREAM_HINTS.get(name)
+        if hint is None and (close := difflib.get_close_matches(name, known, n=1)):
+            hint = f"Did you mean {close[0]}?"
+        raise TypeError(f"Unknown option {name!r}. {hint or f'The options are {known}.'}")
+
+
+_UPSTREAM_HINTS = {
+    "no_graphics": "Graphics are off unless you pass graphics=True.",
+    "worker_id": "Each player gets a free port, so there are no worker ids.",
+    "base_port": "Each player gets a free port, unless you pass port=.",
+    "additional_args": "Pass args=.",
+    "log_folder": "Pass log_dir=.",
+}
+
+
+def _check_port(port: Any) -> int | None:
+    if port is None:
+        return None
+    if check_count("port", port) > 65535:
+        raise ValueError(f"port must be at most 65535; got {port}.")
+    return int(port)
+
+
+def _check_words(name: str, words: Any) -> tuple[str, ...]:
+    if not isinstance(words, (list, tuple)):
+        raise TypeError(
+            f'{name} must be a list with one word an item, such as ["--flag", "value"]; got '
+            f"{words!r}."
+        )
+    return tuple(map(str, words))
+
+
+def _merge_engine(options: Mapping[str, Any]) -> dict[str, Any]:
+    engine = dict(check_engine(options.get("engine") or {}))
+    time_scale = options.get("time_scale", engine.get("time_scale", DEFAULT_TIME_SCALE))
+    if time_scale is not None:
+        checked = check_engine({"time_scale": time_scale})["time_scale"]
+        if not math.isclose(engine.setdefault("time_scale", checked), checked):
+            raise ValueError(
+                f"time_scale is {time_scale}, but engine sets it to {engine['time_scale']}. "
+                "Give it once."
+            )
+    return engine

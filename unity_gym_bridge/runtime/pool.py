@@ -1,0 +1,317 @@
+"""The one loop that resets and steps players, for one or many."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+from gymnasium.error import ResetNeeded
+
+from unity_gym_bridge.core.arguments import check_choice, check_count
+from unity_gym_bridge.core.errors import SceneMismatchError, UnityError, warn
+from unity_gym_bridge.protocol.parameters import check_parameters
+from unity_gym_bridge.protocol.statistics import Statistics
+from unity_gym_bridge.runtime.builds import resolve_build
+from unity_gym_bridge.runtime.checks import KnownBehaviors
+from unity_gym_bridge.runtime.control import Control
+from unity_gym_bridge.runtime.counts import Counts
+from unity_gym_bridge.runtime.link import PlayerLink, Results, Stage
+from unity_gym_bridge.runtime.options import SEED_RANGE, Parameters, Settings
+from unity_gym_bridge.runtime.roster import OthersPolicy, Roster
+from unity_gym_bridge.runtime.seat import Seat, Until
+from unity_gym_bridge.transport.base import wait_for_any
+
+_MISSING_BEHAVIOR_NOTICE_SECONDS = 3.0
+
+
+class UnityPool:
+    """Players of one build, started and stepped side by side from one thread.
+
+    A view takes news from the rosters, gives them actions, and calls `advance`. Messages that do
+    not concern it are answered here.
+    """
+
+    def __init__(
+        self,
+        build: Any,
+        settings: Settings,
+        *,
+        players: int,
+        control: Control,
+        others: OthersPolicy,
+        group_reward: str | None = None,
+    ) -> None:
+        players = check_count("players", players)
+        if group_reward is not None:
+            group_reward = check_choice("group_reward", group_reward, "add", "separate")
+        self.settings = settings
+        self.stats = Statistics()
+        self.seats: list[Seat] = []
+        self._build = resolve_build(build, settings)
+        self._known = KnownBehaviors(self._build, settings)
+        self.behavior_specs = self._known.specs
+        self._control, self._others, self._group_reward = control, others, group_reward
+        self._counts = Counts()
+        self._warned: set[str] = set()
+        self._failed = self._closed = False
+        self.controlled = control.admit(list(self.behavior_specs)) if self.behavior_specs else {}
+        if self.controlled and not any(self.controlled.values()):
+            raise ValueError(
+                f"The view would control {control.describe()}, but the spec has only "
+                f"{list(self.controlled)}."
+            )
+        try:
+            for index, channels in enumerate(settings.side_channels(players)):
+                seed = (settings.seed + index) % SEED_RANGE
+                parameters = dict(settings.parameters)
+                self.seats.append(Seat(index, seed, parameters, channels, self._open_link))
+            self.advance(Until.DECISION)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def counts(self) -> Counts:
+        rosters = (roster for seat in self.seats for roster in seat.rosters.values())
+        outstanding = sum(roster.outstanding for roster in rosters)
+        return dataclasses.replace(self._counts, outstanding=outstanding)
+
+    def count_ignored(self, actions: int) -> None:
+        self._counts.actions_given += actions
+        self._counts.ignored += actions
+
+    def roster(self, seat: Seat, behavior: str) -> Roster:
+        """A known behavior's roster, even if this player has yet to show the behavior."""
+        if behavior not in seat.rosters:
+            seat.rosters[behavior] = Roster(
+                behavior,
+                self.behavior_specs[behavior],
+                player=seat.index,
+                controlled=self.controlled[behavior],
+                counts=self._counts,
+                float_images=self.settings.float_images,
+                add_group_reward=self._group_reward == "add",
+            )
+        return seat.rosters[behavior]
+
+    def choose_seats(self, players: int | Iterable[int] | None) -> list[Seat]:
+        if players is None:
+            return self.seats
+        indices = list(players) if isinstance(players, Iterable) else [players]
+        for index in indices:
+            if check_count("players", index, 0) >= len(self.seats):
+                raise ValueError(f"There is no player {index}; the last is {len(self.seats) - 1}.")
+        return [self.seats[index] for index in indices]
+
+    def set_parameters(self, values: Parameters, seats: Sequence[Seat]) -> None:
+        self._require_open()
+        checked = check_parameters(values)
+        for seat in seats:
+            seat.link.connection.set_parameters(checked)
+            seat.parameters.update(checked)
+            seat.unused = False
+
+    def reset(
+        self,
+        seed: int | None = None,
+        parameters: Parameters | None = None,
+        *,
+        carry_on: bool = False,
+        seats: Sequence[Seat] | None = None,
+    ) -> None:
+        """Head for the start of new episodes; `advance` gets there.
+
+        Args:
+            seed: Relaunches each player, unless it is unused and has its seed already.
+            parameters: Set first; Unity is then always reset.
+            carry_on: Leave running episodes alone, as the view has ended them for itself.
+            seats: The players to reset; all of them by default, and after an error.
+        """
+        self._require_open()
+        if seed is not None:
+            seed = check_count("seed", seed, 0)
+        if parameters is not None:
+            self.set_parameters(parameters, self.seats if seats is None else seats)
+        if seats is None or self._failed:
+            seats = self.seats
+        seeds = {seat: self._seed_for_relaunch(seat, seed) for seat in seats}
+        must_reset, self._failed = self._failed or parameters is not None, True
+        _close_all([seat for seat in seats if seeds[seat] is not None])
+        for seat, new_seed in seeds.items():
+            if new_seed is not None:
+                seat.launch(new_seed)
+            elif must_reset or not (carry_on or seat.between_episodes):
+                seat.reset_unity()
+            seat.shown = True
+        self._failed = False
+
+    def require_running(self) -> None:
+        """Raise unless the view may give actions."""
+        self._require_open()
+        if self._failed:
+            raise ResetNeeded("The last call failed or was interrupted. Call reset() to go on.")
+
+    def fail(self, message: str) -> NoReturn:
+        """Raise for a message that the view cannot deliver. The next reset writes it off."""
+        self._failed = True
+        raise SceneMismatchError(message)
+
+    def dispatch(self, until: Until) -> None:
+        """Let every player that needs nothing more from the view go on."""
+        self._failed = True
+        for seat in self.seats:
+            if not seat.running and not seat.stops(until):
+                seat.resume(self._others)
+        self._failed = False
+
+    def advance(self, until: Until, *, first_ready: bool = False) -> None:
+        """Run until every player has stopped for the view, or with `first_ready` until one has."""
+        self.dispatch(until)
+        self._failed = True
+        running = [seat for seat in self.seats if seat.running]
+        clock = time.monotonic()
+        while running:
+            ready = first_ready and any(not s.running and s.has_news for s in self.seats)
+            patience = 0.0 if ready else min(map(self._patience, running))
+            if len(running) > 1 and patience:
+                transports = [seat.link.transport for seat in running]
+                wait_for_any(transports, None if patience == math.inf else patience)
+                patience = 0.0
+            stages = [seat.link.stage for seat in running]
+            for seat in running:
+                self._serve(seat, patience, until)
+            last, clock = clock, time.monotonic()
+            for seat, stage in zip(running, stages, strict=True):
+                if seat.running and stage is Stage.PLAYING:
+                    self._charge(seat, clock - last)
+            running = [seat for seat in running if seat.running]
+            if first_ready and any(not s.running and s.has_news for s in self.seats):
+                break
+        self._failed = False
+
+    def warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            warn(message)
+
+    def close(self) -> None:
+        self._closed = True
+        _close_all(self.seats)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "An open Unity env cannot be pickled or copied, as it owns a running player. Pass a "
+            "function that opens one instead, such as `lambda: ugb.make(build)`."
+        )
+
+    def _open_link(self, seat: Seat) -> PlayerLink:
+        return PlayerLink(
+            self._build,
+            self.settings,
+            index=seat.index,
+            seed=seat.seed,
+            parameters=seat.parameters,
+            side_channels=seat.side_channels,
+            stats=self.stats,
+        )
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise UnityError("This env is closed. Open a new one.")
+
+    def _seed_for_relaunch(self, seat: Seat, seed: int | None) -> int | None:
+        """The seed to start a new player with, or None to keep the running one."""
+        gone = seat.link.stage is Stage.CLOSED
+        if seed is None or self.settings.reseed == "ignore":
+            return seat.seed if gone else None
+        wanted = (seed + seat.index) % SEED_RANGE
+        if gone:
+            return wanted
+        if seat.unused and seat.seed == wanted and not self._failed:
+            return None
+        if self._build.started_by_user:
+            self.warn_once(
+                "reseed",
+                f"reset(seed={seed}) cannot reseed a player that you started, since Unity takes a "
+                "seed only when it connects. Pass seed= when you open the env, and "
+                'reseed="ignore" to silence this.',
+            )
+            return None
+        return wanted
+
+    def _patience(self, seat: Seat) -> float:
+        """Seconds until this player is late."""
+        left = seat.link.deadline - time.monotonic()
+        if seat.waited:
+            left = min(left, self.settings.timeout - seat.waited)
+        return max(left, 0.0)
+
+    def _serve(self, seat: Seat, seconds: float, until: Until) -> None:
+        """Handle the player's next message, if it comes within this time."""
+        results = seat.link.poll(seconds)
+        if results is not None:
+            self._deliver(seat, results)
+        if seat.reset_due:
+            seat.send_due_reset()
+        elif results is not None and seat.stops(until):
+            seat.running, seat.waited = False, 0.0
+        elif results is not None:
+            seat.resume(self._others)
+
+    def _deliver(self, seat: Seat, results: Results) -> None:
+        if not seat.admitted.issuperset(results):
+            self._admit(seat, results)
+        for name, result in results.items():
+            roster = seat.rosters[name]
+            if seat.reset_due:
+                roster.discard(result)
+                continue
+            roster.update(result)
+            if self._group_reward is None and roster.controlled and result.group_reward.any():
+                self._group_reward = "separate"
+                warn(
+                    f"{name!r} earns group reward, which is in info['group_reward'] and not in the "
+                    'reward. Pass group_reward="add" to fold it in, or "separate" to silence this.'
+                )
+
+    def _admit(self, seat: Seat, results: Results) -> None:
+        new = [name for name in results if name not in seat.admitted]
+        for name in new:
+            spec = seat.link.connection.behavior_specs[name]
+            self._known.admit(name, spec, results[name], seat.index)
+        if unassigned := [name for name in new if name not in self.controlled]:
+            self.controlled.update(self._control.admit(unassigned))
+        for name in new:
+            self.roster(seat, name)
+            seat.admitted.add(name)
+
+    def _charge(self, seat: Seat, seconds: float) -> None:
+        """Time a whole step, in which the player may send many messages that are not for us."""
+        seat.waited += seconds
+        if seat.waited >= self.settings.timeout:
+            seat.link.time_out(
+                f"No agent of {self._control.describe()} asked for a decision within "
+                f"{self.settings.timeout:g} s, though the player is running, with the behaviors "
+                f"{list(self.behavior_specs)}. Check behavior=, or raise timeout=."
+            )
+        if (
+            seat.waited >= _MISSING_BEHAVIOR_NOTICE_SECONDS
+            and self.controlled
+            and not any(self.controlled.values())
+        ):
+            self.warn_once(
+                "missing behavior",
+                f"Still waiting for {self._control.describe()}. So far the scene has shown only "
+                f"{list(self.controlled)}.",
+            )
+
+
+def _close_all(seats: Sequence[Seat]) -> None:
+    # All are asked first, so that they quit side by side.
+    for seat in seats:
+        seat.link.request_close()
+    for seat in seats:
+        seat.link.close()

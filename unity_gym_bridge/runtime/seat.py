@@ -1,0 +1,101 @@
+"""One player's place in a pool. It outlasts the player, which can be relaunched."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from typing import Any
+
+from unity_gym_bridge.protocol.parameters import Sampler
+from unity_gym_bridge.runtime.link import PlayerLink, Stage
+from unity_gym_bridge.runtime.roster import OthersPolicy, Roster
+
+
+class Until(enum.Enum):
+    """When a player stops for the view. A controlled agent's decision always stops it."""
+
+    DECISION = enum.auto()
+    ANY_END = enum.auto()
+    ALL_ENDED = enum.auto()
+
+
+class Seat:
+    """The state of one player.
+
+    Attributes:
+        rosters: By behavior, for the behaviors that this player has shown.
+        running: Whether we are waiting for the player, rather than it for the view.
+        waited: Seconds spent waiting since it last stopped for the view.
+        reset_due: Whether to answer the player's next message with a reset.
+        unused: Whether a relaunch with the same seed would give the same state.
+        shown: Whether `reset` has handed out the current episodes and none has acted since.
+    """
+
+    link: PlayerLink
+
+    def __init__(
+        self,
+        index: int,
+        seed: int,
+        parameters: dict[str, float | Sampler],
+        side_channels: list[Any],
+        open_link: Callable[[Seat], PlayerLink],
+    ) -> None:
+        self.index, self.parameters, self.side_channels = index, parameters, side_channels
+        self.rosters: dict[str, Roster] = {}
+        self._open_link = open_link
+        self.launch(seed)
+
+    @property
+    def has_news(self) -> bool:
+        return any(roster.has_news for roster in self.rosters.values())
+
+    @property
+    def between_episodes(self) -> bool:
+        """Whether Unity has begun episodes that `reset` can hand out as they are."""
+        return not self.shown and not any(roster.mid_episode for roster in self.rosters.values())
+
+    def launch(self, seed: int) -> None:
+        """Start a player. The one before must be closed."""
+        for roster in self.rosters.values():
+            roster.write_off()
+            roster.forget_player()
+        self.seed = seed
+        self.admitted: set[str] = set()
+        self.running = self.reset_due = self.unused = True
+        self.shown = False
+        self.waited = 0.0
+        self.link = self._open_link(self)
+
+    def reset_unity(self) -> None:
+        for roster in self.rosters.values():
+            roster.write_off()
+        self.running = self.reset_due = True
+        self.unused = False
+        self.waited = 0.0
+        self.send_due_reset()
+
+    def send_due_reset(self) -> None:
+        if self.link.stage is Stage.PAUSED:
+            self.link.request_reset()
+            self.reset_due = False
+
+    def stops(self, until: Until) -> bool:
+        """Whether the player must wait for the view."""
+        rosters = self.rosters.values()
+        if any(roster.unanswered for roster in rosters):
+            return True
+        if until is Until.DECISION or not any(roster.has_ends for roster in rosters):
+            return False
+        return until is Until.ANY_END or not any(len(roster.open_slots) for roster in rosters)
+
+    def resume(self, others: OthersPolicy) -> None:
+        """Answer the player's last message."""
+        actions = {}
+        for name, roster in self.rosters.items():
+            if len(roster.asking):
+                self.unused = self.shown = False
+            if (reply := roster.reply(others)) is not None:
+                actions[name] = reply
+        self.running = True
+        self.link.request_step(actions)
