@@ -87,8 +87,9 @@ def test_the_player_outlives_the_thread_that_opened_it(start):
 
 @pytest.mark.parametrize("how", ["kill", "terminate"])
 def test_a_dead_host_is_reported_and_leaves_no_player(start, how):
-    transport = start("--stubborn")
+    transport = start()
     player = psutil.Process(json.loads(transport.receive(PATIENCE))["pid"])
+    player.suspend()  # Or the failed call would end it without our help.
     getattr(player.parent(), how)()
     with pytest.raises(PlayerExitedError, match="hosts gRPC ended"):
         transport.receive(PATIENCE)
