@@ -31,7 +31,7 @@ class Scene(Configurable):
     Fields that a subclass declares can be set by keyword too.
 
     Example:
-        >>> from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec, SensorSpec
+        >>> from unity_gym_bridge import ActionSpec, BehaviorSpec, SensorSpec
         >>> class Walker(Agent):
         ...     spec = BehaviorSpec([SensorSpec("position", (1,))], ActionSpec(continuous_size=1))
         ...     max_step = 50
