@@ -186,6 +186,7 @@ def test_agents_without_brain_parameters():
         (bytes.fromhex("0a 03 08 90 03"), PlayerExitedError, "status 400"),
         (b"", ProtocolError, "without a header"),
         (b"\xff\xff\xff", ProtocolError, "not an ML-Agents message"),
+        (HEADER_ONLY + b"\x0c" + call(), ProtocolError, "not an ML-Agents message"),
     ],
 )
 def test_closing_and_garbled_messages_at_every_stage(method, message, error, words):

@@ -264,8 +264,11 @@ class Connection:
 
 def _parse(data: bytes) -> wire.UnityOutput:
     advice = "Check that the program on this port is a Unity ML-Agents build."
+    message = wire.UnityMessage()
     try:
-        message = wire.UnityMessage.FromString(data)
+        # At some kinds of damage protobuf 3.20 stops reading instead of raising.
+        if message.ParseFromString(data) != len(data):
+            raise DecodeError("a stray end-group tag")
     except (DecodeError, UnicodeDecodeError) as error:
         raise ProtocolError(
             f"The player sent {len(data)} bytes that are not an ML-Agents message ({error}). "
