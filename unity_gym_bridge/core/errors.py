@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import warnings
+from collections.abc import Hashable
 
-_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_NOT_THE_CALLER = (os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__)
 
 
 class UnityError(Exception):
@@ -56,6 +58,18 @@ class UnityWarning(UserWarning):
 def warn(message: str) -> None:
     """Issue a `UnityWarning` that points at the caller's line, however deep we are."""
     level, frame = 1, sys._getframe()
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_NOT_THE_CALLER):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, UnityWarning, stacklevel=level)
+
+
+class Notices:
+    """Warns once a topic for a whole env, however many players it launches."""
+
+    def __init__(self) -> None:
+        self._given: set[Hashable] = set()
+
+    def warn_once(self, topic: Hashable, message: str) -> None:
+        if topic not in self._given:
+            self._given.add(topic)
+            warn(message)

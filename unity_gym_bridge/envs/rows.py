@@ -151,4 +151,4 @@ class Rows:
         )
         if not self._pad:
             self._pool.fail(f'{problem} Use make_pool(), or uneven="pad" to pad the other rows.')
-        self._pool.warn_once("padding", f"{problem} {PADDING_ADVICE}")
+        self._pool.notices.warn_once("padding", f"{problem} {PADDING_ADVICE}")

@@ -19,7 +19,7 @@ from google.protobuf.message import DecodeError
 
 from unity_gym_bridge.core.actions import Actions
 from unity_gym_bridge.core.arrays import BoolArray
-from unity_gym_bridge.core.errors import PlayerExitedError, ProtocolError
+from unity_gym_bridge.core.errors import Notices, PlayerExitedError, ProtocolError
 from unity_gym_bridge.core.specs import BehaviorSpec
 from unity_gym_bridge.core.step_result import BatchedStepResult
 from unity_gym_bridge.protocol.decoding import decode_records, decode_spec
@@ -59,6 +59,7 @@ class Connection:
         float_images: Whether PNG sensors give float32 from 0 to 1 rather than uint8.
         nonfinite: At NaN or infinity, "raise" `NonFiniteError`, or "replace" it with 0 and warn
             once.
+        notices: Remembers which warnings have been given.
 
     Attributes:
         communication_version: The player's protocol; "" until the handshake.
@@ -78,6 +79,7 @@ class Connection:
         image_order: Literal["hwc", "chw"] | None = None,
         float_images: bool = False,
         nonfinite: Literal["raise", "replace"] = "raise",
+        notices: Notices | None = None,
     ) -> None:
         if image_order not in ("hwc", "chw", None):
             raise ValueError(f'image_order must be "hwc", "chw" or None; got {image_order!r}.')
@@ -89,9 +91,10 @@ class Connection:
         self._num_areas = check_int32(num_areas, "num_areas", minimum=1)
         self._image_order = image_order
         self._float_images = float_images
-        self._guard = FiniteGuard(nonfinite)
+        notices = notices or Notices()
+        self._guard = FiniteGuard(nonfinite, notices)
         self._stats = Statistics() if stats is None else stats
-        self._router = Router(side_channels, self._stats)
+        self._router = Router(side_channels, self._stats, notices)
         self._router.queue_engine(check_engine({} if engine is None else engine))
         self._version: Version | None = None
         self._layout = ImageLayout()

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from unity_gym_bridge.core.arrays import Array, IntArray
-from unity_gym_bridge.core.errors import NonFiniteError, warn
+from unity_gym_bridge.core.errors import NonFiniteError, Notices
 
 
 class FiniteGuard:
@@ -16,11 +16,13 @@ class FiniteGuard:
     Infinity becomes 0 as well, since the largest float32 would overflow in any network.
     """
 
-    def __init__(self, mode: Literal["raise", "replace"] = "raise") -> None:
+    def __init__(
+        self, mode: Literal["raise", "replace"] = "raise", notices: Notices | None = None
+    ) -> None:
         if mode not in ("raise", "replace"):
             raise ValueError(f'nonfinite must be "raise" or "replace"; got {mode!r}.')
         self._mode = mode
-        self._warned = False
+        self._notices = notices or Notices()
 
     def check(self, values: Array, agent_ids: IntArray, behavior: str, what: str) -> None:
         """Check `values`, which have one row per agent id. Replacements are made in place."""
@@ -39,6 +41,6 @@ class FiniteGuard:
                 'nonfinite="replace" to read such values as 0.'
             )
         values[~finite] = 0
-        if not self._warned:
-            self._warned = True
-            warn(f"{found} This and any later NaN or infinity is replaced with 0.")
+        self._notices.warn_once(
+            "nonfinite", f"{found} This and any later NaN or infinity is replaced with 0."
+        )

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from unity_gym_bridge.core.actions import Actions
-from unity_gym_bridge.core.errors import NonFiniteError, PlayerTimeoutError, UnityError
+from unity_gym_bridge.core.errors import NonFiniteError, Notices, PlayerTimeoutError, UnityError
 from unity_gym_bridge.core.step_result import BatchedStepResult
 from unity_gym_bridge.protocol.connection import Connection
 from unity_gym_bridge.protocol.statistics import Statistics
@@ -43,6 +43,7 @@ class PlayerLink:
         parameters: Parameters,
         side_channels: Sequence[Any],
         stats: Statistics,
+        notices: Notices | None = None,
     ) -> None:
         self.connection = Connection(
             seed=seed,
@@ -53,6 +54,7 @@ class PlayerLink:
             image_order=settings.image_order,
             float_images=settings.float_images,
             nonfinite=settings.nonfinite,
+            notices=notices,
         )
         self.connection.set_parameters(parameters)
         self._timeout = settings.timeout

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from gymnasium.error import ResetNeeded
 
 from unity_gym_bridge.core.arguments import check_choice, check_count
-from unity_gym_bridge.core.errors import SceneMismatchError, UnityError, warn
+from unity_gym_bridge.core.errors import Notices, SceneMismatchError, UnityError, warn
 from unity_gym_bridge.protocol.parameters import check_parameters
 from unity_gym_bridge.protocol.statistics import Statistics
 from unity_gym_bridge.runtime.builds import resolve_build
@@ -55,7 +55,7 @@ class UnityPool:
         self.behavior_specs = self._known.specs
         self._control, self._others, self._group_reward = control, others, group_reward
         self._counts = Counts()
-        self._warned: set[str] = set()
+        self.notices = Notices()
         self._failed = self._closed = False
         self.controlled = control.admit(list(self.behavior_specs)) if self.behavior_specs else {}
         if self.controlled and not any(self.controlled.values()):
@@ -142,7 +142,7 @@ class UnityPool:
         _close_all([seat for seat in seats if seeds[seat] is not None])
         for seat, new_seed in seeds.items():
             if new_seed is not None:
-                seat.launch(new_seed)
+                seat.relaunch(new_seed)
             elif must_reset or not (carry_on or seat.between_episodes):
                 seat.reset_unity()
             seat.shown = True
@@ -192,11 +192,6 @@ class UnityPool:
                 break
         self._failed = False
 
-    def warn_once(self, topic: str, message: str) -> None:
-        if topic not in self._warned:
-            self._warned.add(topic)
-            warn(message)
-
     def close(self) -> None:
         self._closed = True
         _close_all(self.seats)
@@ -216,6 +211,7 @@ class UnityPool:
             parameters=seat.parameters,
             side_channels=seat.side_channels,
             stats=self.stats,
+            notices=self.notices,
         )
 
     def _require_open(self) -> None:
@@ -233,7 +229,7 @@ class UnityPool:
         if seat.unused and seat.seed == wanted and not self._failed:
             return None
         if self._build.started_by_user:
-            self.warn_once(
+            self.notices.warn_once(
                 "reseed",
                 f"reset(seed={seed}) cannot reseed a player that you started, since Unity takes a "
                 "seed only when it connects. Pass seed= when you open the env, and "
@@ -302,7 +298,7 @@ class UnityPool:
             and self.controlled
             and not any(self.controlled.values())
         ):
-            self.warn_once(
+            self.notices.warn_once(
                 "missing behavior",
                 f"Still waiting for {self._control.describe()}. So far the scene has shown only "
                 f"{list(self.controlled)}.",

@@ -44,7 +44,8 @@ class Seat:
         self.index, self.parameters, self.side_channels = index, parameters, side_channels
         self.rosters: dict[str, Roster] = {}
         self._open_link = open_link
-        self.launch(seed)
+        self._set_up_messages = [list(channel.message_queue) for channel in side_channels]
+        self._launch(seed)
 
     @property
     def has_news(self) -> bool:
@@ -55,11 +56,17 @@ class Seat:
         """Whether Unity has begun episodes that `reset` can hand out as they are."""
         return not self.shown and not any(roster.mid_episode for roster in self.rosters.values())
 
-    def launch(self, seed: int) -> None:
-        """Start a player. The one before must be closed."""
+    def relaunch(self, seed: int) -> None:
+        """Start another player, set up like the first. The one before must be closed."""
         for roster in self.rosters.values():
             roster.write_off()
             roster.forget_player()
+        for channel, messages in zip(self.side_channels, self._set_up_messages, strict=True):
+            if channel.message_queue[: len(messages)] != messages:
+                channel.message_queue[:0] = messages
+        self._launch(seed)
+
+    def _launch(self, seed: int) -> None:
         self.seed = seed
         self.admitted: set[str] = set()
         self.running = self.reset_due = self.unused = True

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 from uuid import UUID
 
-from unity_gym_bridge.core.errors import ProtocolError, warn
+from unity_gym_bridge.core.errors import Notices, ProtocolError
 from unity_gym_bridge.protocol.engine import encode_tagged
 from unity_gym_bridge.protocol.parameters import Sampler
 from unity_gym_bridge.protocol.scalars import check_int32
@@ -34,12 +34,12 @@ def check_side_channels(channels: Sequence[Any]) -> None:
 class Router:
     """The side channels of one connection."""
 
-    def __init__(self, channels: Sequence[Any], stats: Statistics) -> None:
+    def __init__(self, channels: Sequence[Any], stats: Statistics, notices: Notices) -> None:
         self._channels = _by_id(channels)
         self._stats = stats
         self._own_queue: list[tuple[ChannelId, bytes]] = []
         self._writer = FrameWriter()
-        self._unheard: set[ChannelId] = set()
+        self._notices = notices
 
     def queue_engine(self, settings: Mapping[str, float]) -> None:
         self._own_queue.extend((ids.ENGINE, payload) for payload in encode_tagged(settings))
@@ -108,12 +108,11 @@ class Router:
             channel.on_message_received(payload if takes_bytes else IncomingMessage(payload))
 
     def _report_unheard(self, channel_id: ChannelId) -> None:
-        if channel_id not in self._unheard:
-            self._unheard.add(channel_id)
-            warn(
-                f"The game writes to side channel {channel_id}, which nothing listens to, so its "
-                "messages are dropped. To read them, pass a channel with that id in side_channels."
-            )
+        self._notices.warn_once(
+            channel_id,
+            f"The game writes to side channel {channel_id}, which nothing listens to, so its "
+            "messages are dropped. To read them, pass a channel with that id in side_channels.",
+        )
 
 
 def _by_id(channels: Sequence[Any]) -> dict[ChannelId, Any]:

@@ -1,0 +1,57 @@
+"""The conservation law, and the pairing of every transition, over generated scenes."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import unity_gym_bridge as ugb
+from tests.support.drivers import play_single, play_vector
+from tests.support.ledger import Generated, Ledger, Tape, generated_scenes
+
+pytestmark = pytest.mark.filterwarnings("ignore::unity_gym_bridge.UnityWarning")
+
+STEPS = 40
+seeds = st.integers(0, 2**31 - 1)
+reset_steps = st.sets(st.integers(0, STEPS - 1), max_size=2)
+
+
+def check(env, scene, tape, everyone):
+    tape.check_ledger(Ledger.of_scene(scene), everyone)
+    assert env.counts.reward_received == scene.reward_sent
+    assert tape.transitions > 0
+
+
+@settings(max_examples=60)
+@given(generated_scenes(), seeds, reset_steps)
+def test_make(scene, seed, resets):
+    with ugb.make(scene, seed=seed) as env:
+        tape = Tape(scene.stale_terminals)
+        play_single(env, tape, STEPS, resets)
+        check(env, scene, tape, everyone=len(scene.periods) == 1)
+
+
+@settings(max_examples=120)
+@given(generated_scenes(), seeds, reset_steps)
+def test_make_vec(scene, seed, resets):
+    with ugb.make_vec(scene, seed=seed, agents=len(scene.periods)) as envs:
+        tape = Tape(scene.stale_terminals)
+        play_vector(envs, tape, STEPS, resets)
+        check(envs, scene, tape, everyone=True)
+
+
+def test_the_generated_scenes_reach_every_part_of_the_law():
+    scene = Generated(periods=(1, 3, None, 2), teams=2, protocol="0.15.0", vanish_rate=0.1)
+    with ugb.make_vec(scene, seed=1, behavior="Body?team=0") as envs:
+        play_vector(envs, Tape(stale_terminals=True), 200, resets=range(0, 200, 20))
+        counts = envs.counts
+    assert min(counts.transitions, counts.ignored, counts.abandoned, counts.terminals_dropped) > 0
+    assert 0 not in (counts.reward_initial, counts.reward_others, counts.reward_dropped)
+
+
+def test_the_tape_notices_actions_that_reach_the_wrong_agent():
+    with ugb.make_vec(Generated(periods=(1, 1)), seed=0) as envs:
+        step = envs.step
+        envs.step = lambda actions: step(np.array(actions)[::-1])
+        with pytest.raises(AssertionError):
+            play_vector(envs, Tape(), STEPS)

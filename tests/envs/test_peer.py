@@ -1,0 +1,85 @@
+"""The views against Unity's own C# runtime."""
+
+import numpy as np
+import pytest
+
+import unity_gym_bridge as ugb
+from tests.support.drivers import play_single, play_vector
+from tests.support.ledger import Ledger, Tape
+
+pytestmark = pytest.mark.filterwarnings("ignore::unity_gym_bridge.UnityWarning")
+
+# The number of agents, and the longest episode in physics steps.
+SCENES = {"single": (1, 30), "period5": (1, 60), "crowd": (6, 28), "big": (1, 4)}
+
+
+def walker(obs):
+    """[position, physics steps, episodes begun, agent index] from the newest frame."""
+    return (obs["VectorSensor_size4"] if isinstance(obs, dict) else obs)[..., -4:]
+
+
+def check_episode(first, last, earned, terminated, truncated, limit):
+    position, ticks, episode = last[:3]
+    assert episode == first[2]
+    assert terminated == (abs(position) >= 1) != truncated
+    assert ticks <= limit
+    bonus = np.sign(position) if terminated else 0
+    assert earned == pytest.approx(bonus - 0.01 * (ticks - first[1] + 1), abs=1e-4)
+
+
+@pytest.mark.parametrize("scene", SCENES)
+def test_make_delivers_whole_episodes(peer, scene):
+    with ugb.make(peer / "player", args=["--scene", scene], seed=3) as env:
+        env.action_space.seed(0)
+        for _ in range(8):
+            obs, info = env.reset()
+            first, earned, done = walker(obs), 0, False
+            while not done:
+                action = env.action_space.sample(mask=info.get("action_mask"))
+                obs, reward, terminated, truncated, info = env.step(action)
+                assert obs in env.observation_space
+                earned, done = earned + reward, terminated or truncated
+            check_episode(first, walker(obs), earned, terminated, truncated, SCENES[scene][1])
+
+
+@pytest.mark.parametrize("scene", SCENES)
+def test_make_vec_keeps_each_agent_in_its_row(peer, scene):
+    agents, limit = SCENES[scene]
+    with ugb.make_vec(peer / "player", args=["--scene", scene], seed=3) as envs:
+        envs.action_space.seed(0)
+        obs, info = envs.reset()
+        first, earned, ends = walker(obs), np.zeros(agents), 0
+        for _ in range(100):
+            obs, rewards, terminated, truncated, info = envs.step(envs.action_space.sample())
+            assert obs in envs.observation_space
+            assert info["acting"].all()
+            assert walker(obs)[:, 3].tolist() == list(range(agents))
+            earned += rewards
+            for row in np.flatnonzero(terminated | truncated):
+                last = walker(info["final_obs"][row])
+                check_episode(first[row], last, earned[row], terminated[row], truncated[row], limit)
+                first[row], earned[row], ends = walker(obs)[row], 0, ends + 1
+        assert ends >= 3
+        assert envs.counts.transitions == 100 * agents
+
+
+def test_the_big_image_is_height_width_channel(peer):
+    with ugb.make(peer / "player", args=["--scene", "big"]) as env:
+        image = env.reset()[0]["Ramp"]
+    ramp = np.arange(3 * 84 * 84, dtype=np.float32).reshape(3, 84, 84) / 32768
+    np.testing.assert_array_equal(image, ramp.transpose(1, 2, 0))
+
+
+@pytest.mark.parametrize(("make", "play"), [(ugb.make, play_single), (ugb.make_vec, play_vector)])
+def test_reload_equals_the_ledger(peer, tmp_path, make, play):
+    path, tape = tmp_path / "ledger", Tape()
+    with make(peer / "lifecycles", args=["--scene", "reload", "--ledger", path]) as env:
+        play(env, tape, 300)
+    tape.check_ledger(Ledger.of_peer(path), everyone=make is ugb.make_vec)
+    assert len(tape.ends) >= 50
+
+
+def test_inspect_finds_the_late_behavior(peer):
+    spec = ugb.inspect(peer / "player", args=["--scene", "teams"])
+    assert spec.agents == {"Late?team=0": 1, "Team?team=0": 2, "Team?team=1": 2}
+    assert (spec.communication_version, spec.package_version) == ("1.5.0", "4.0.0")
