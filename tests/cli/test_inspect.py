@@ -1,0 +1,105 @@
+import json
+
+import pytest
+
+import unity_gym_bridge
+from tests.cli.scenes import Shifts
+from unity_gym_bridge import SceneSpec, UnityVectorEnv, mock
+
+pytestmark = pytest.mark.filterwarnings("ignore::unity_gym_bridge.UnityWarning")
+
+
+def suggestions(output):
+    return [line.strip() for line in output.splitlines() if " = ugb.make" in line]
+
+
+def play(line, steps=40):
+    """Execute a suggested line, play the env, and return its behavior and number of rows."""
+    names = {"ugb": unity_gym_bridge}
+    exec(line, names)
+    with names[line.split()[0]] as env:
+        vector = isinstance(env, UnityVectorEnv)
+        env.reset()
+        for _ in range(steps):
+            _, _, terminated, truncated, _ = env.step(env.action_space.sample())
+            if not vector and (terminated or truncated):
+                env.reset()
+        assert env.counts.transitions > 0
+        return env.behavior, env.num_envs if vector else 1
+
+
+def test_shows_agents_actions_and_sensors(ugb):
+    result = ugb("inspect", "mock:grid", "--steps", 5)
+    assert "Grid?team=0\n8 agents\nActions: discrete branches (5,)\n" in result.out
+    assert ["camera", "(36,", "36,", "3)", "PNG", "image"] in result.rows
+    assert result.err == ""
+
+
+def test_json_is_all_that_stdout_holds(ugb, tmp_path):
+    build = mock.write_build("ball", tmp_path)
+    result = ugb("inspect", build, "--json", "--steps", 5)
+    spec = unity_gym_bridge.inspect("mock:ball", steps=5)
+    assert result.out == spec.to_json() + "\n"
+    (tmp_path / "spec.json").write_text(result.out)
+    assert SceneSpec.load(tmp_path / "spec.json") == spec
+
+
+@pytest.mark.parametrize(("steps", "found"), [(2, False), (20, True)])
+def test_more_steps_find_a_late_behavior(ugb, steps, found):
+    result = ugb("inspect", Shifts(), "--json", "--steps", steps)
+    assert ("Late?team=0" in json.loads(result.out)["behaviors"]) is found
+
+
+def test_seconds_alone_end_the_play(ugb):
+    assert "1 agent\n" in ugb("inspect", "mock:line", "--seconds", 0.01).out
+
+
+@pytest.mark.parametrize(
+    ("build", "line", "rows"),
+    [
+        ("mock:line", "env = ugb.make('mock:line')", 1),
+        ("mock:ball", "envs = ugb.make_vec('mock:ball')", 12),
+    ],
+)
+def test_a_plain_scene_gets_a_plain_line(ugb, build, line, rows):
+    assert suggestions(ugb("inspect", build, "--steps", 20).out) == [line]
+    assert play(line)[1] == rows
+
+
+def test_lines_work_for_late_agents_and_several_behaviors(ugb):
+    result = ugb("inspect", Shifts(), "--steps", 40)
+    assert "3 agents, which do not always decide together" in result.out
+    played = [play(line) for line in suggestions(result.out)]
+    assert played == [("Late?team=0", 1), ("Worker?team=0", 3), ("Worker?team=1", 2)]
+
+
+def test_the_line_repeats_the_options(ugb):
+    scene = mock.load("line")
+    words = ["--seed", 7, "--parameter", "reach=3", "--timeout", "inf", "--time-scale", 2]
+    (line,) = suggestions(ugb("inspect", scene, "--steps", 2, *words).out)
+    play(line)
+    inspected, played = scene.launches
+    for launch in inspected, played:
+        assert (launch.seed, launch.parameters) == (7, {"reach": 3})
+        assert launch.engine["time_scale"] == 2
+
+
+def test_the_line_quotes_a_path_and_keeps_the_players_arguments(ugb, tmp_path):
+    build = mock.write_build("line", tmp_path / "Bob's [new] game")
+    log = tmp_path / 'a "log".txt'
+    (line,) = suggestions(ugb("inspect", build, "--steps", 2, "--", "-logFile", log).out)
+    log.unlink()
+    play(line, steps=2)
+    assert "Mock player" in log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("player", "scene", "expected"),
+    [
+        ("player", "teams", [("Late?team=0", 1), ("Team?team=0", 2), ("Team?team=1", 2)]),
+        ("lifecycles", "ondemand", [("OnDemand?team=0", 3)]),
+    ],
+)
+def test_lines_work_on_the_peer(ugb, peer, player, scene, expected):
+    result = ugb("inspect", peer / f"{player}.x86_64", "--seed", 0, "--", "--scene", scene)
+    assert [play(line) for line in suggestions(result.out)] == expected

@@ -1,0 +1,115 @@
+import json
+import re
+import signal
+import subprocess
+import sys
+from collections import Counter
+
+import psutil
+import pytest
+
+from tests.cli.scenes import Shifts, Worker
+from tests.support.processes import eventually, is_running
+from unity_gym_bridge import mock
+
+
+def figures(result, *label):
+    """The mean, minimum and maximum in each table row with this label."""
+    return [[float(cell) for cell in row[-3:]] for row in result.rows if row[:-3] == list(label)]
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_returns_include_the_initial_reward_in_an_uneven_scene(ugb, shuffle):
+    scene = Shifts(shuffle=shuffle, new_ids=shuffle)
+    result = ugb("run", scene, "--steps", 60)
+    assert figures(result, "return") == [[13, 13, 13]] * 3
+    assert figures(result, "length") == [[3, 3, 3]] * 3
+    assert figures(result, "group", "return") == []
+    assert "60 steps in" in result.out
+    assert result.err == ""
+
+    received = Counter(action.behavior for action in scene.launches[-1].actions)
+    printed = re.findall(r"(\S+)\n(\d+) agents?, (\d+) transitions \([\d,.]+/s\)", result.out)
+    assert [name for name, _, _ in printed] == sorted(received)
+    for name, agents, transitions in printed:
+        assert 0 <= received[name] - int(transitions) <= int(agents)
+
+
+def test_group_reward_and_statistics_are_shown_apart(ugb):
+    class Member(Worker):
+        def act(self, continuous, discrete):
+            self.scene.add_group_reward(1, 0.5)
+            self.scene.add_stat("effort", 2, "sum")
+            super().act(continuous, discrete)
+
+    class Group(mock.Scene):
+        def start(self):
+            self.add(Member(group=1))
+
+    result = ugb("run", Group(), "--steps", 6)
+    assert figures(result, "return") == [[13, 13, 13]]
+    assert figures(result, "group", "return") == [[1.5, 1.5, 1.5]]
+    assert ["effort", "12", "6"] in result.rows
+    assert "2 episodes, 0 truncated" in result.out
+
+
+def test_says_when_no_episode_has_ended(ugb):
+    result = ugb("run", "mock:ball", "--steps", 1)
+    assert "No episode has ended" in result.out
+    assert figures(result, "return") == []
+
+
+def test_a_seed_repeats_the_run_over_grpc_too(ugb, tmp_path):
+    def returns(build, seed):
+        return figures(ugb("run", build, "--steps", 50, "--seed", seed), "return")
+
+    assert returns("mock:ball", 1) == returns(mock.write_build("ball", tmp_path), 1)
+    assert returns("mock:ball", 1) != returns("mock:ball", 2)
+
+
+@pytest.mark.parametrize("scene", ["ondemand", "reload", "elimination"])
+def test_returns_equal_the_peers_ledger(ugb, peer, tmp_path, scene):
+    ledger = tmp_path / "ledger.jsonl"
+    build = peer / "lifecycles.x86_64"
+    own = ["--scene", scene, "--ledger", ledger]
+    result = ugb("run", build, "--steps", 100, "--seed", 0, "--", *own)
+    events = [json.loads(line) for line in ledger.read_text().splitlines()]
+    episodes = int(re.search(r"(\d+) episodes", result.out)[1])
+    true = [event["reward"] for event in events if event["event"] == "end"]
+    # The player finishes its tick as it quits, which can end up to one more episode an agent.
+    assert 0 <= len(true) - episodes <= 4
+    true = true[:episodes]
+    expected = [sum(true) / episodes, min(true), max(true)]
+    assert figures(result, "return") == [pytest.approx(expected, rel=1e-3)]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+@pytest.mark.parametrize("command", ["run", "inspect"])
+def test_ctrl_c_leaves_no_player(tmp_path, command):
+    playing = tmp_path / "playing"
+
+    class Announcing(Shifts):
+        def update(self):
+            if self.ticks == 30:
+                playing.touch()
+
+    build = mock.write_build(Announcing(), tmp_path)
+    with subprocess.Popen(
+        [sys.executable, "-m", "unity_gym_bridge", command, build, "--steps", str(10**9)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A background job inherits an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            assert eventually(playing.exists, seconds=60)
+            children = psutil.Process(process.pid).children(recursive=True)
+            process.send_signal(signal.SIGINT)
+            out, err = process.communicate(timeout=30)
+        finally:
+            process.kill()
+    assert (process.returncode, err) == (130, "Interrupted.\n")
+    assert ("episodes" in out) is (command == "run")
+    assert len(children) >= 2  # the host and the player
+    assert not any(is_running(child.pid) for child in children)

@@ -1,0 +1,51 @@
+"""The `ugb` command."""
+
+from __future__ import annotations
+
+import io
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from unity_gym_bridge import __version__
+from unity_gym_bridge.cli.inspect import inspect_command
+from unity_gym_bridge.cli.run import run_command
+from unity_gym_bridge.cli.terminal import notify
+from unity_gym_bridge.core.errors import UnityError
+
+__all__ = ["main"]
+
+_INTERRUPTED = 130  # what a shell reports for Ctrl-C
+
+
+class _Commands(click.Group):
+    """Turns every command's warnings and errors into plain messages on stderr."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: notify(f"Warning: {message}")
+            try:
+                return super().invoke(ctx)
+            except (UnityError, ValueError) as error:
+                notify(f"Error: {error}")
+                ctx.exit(1)
+            except KeyboardInterrupt:
+                notify("Interrupted.")
+                ctx.exit(_INTERRUPTED)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[inspect_command, run_command],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__, prog_name="unity-gym-bridge")
+def main() -> None:
+    """Look into and play Unity ML-Agents builds.
+
+    Without a build at hand, try: ugb inspect mock:ball
+    """

@@ -1,0 +1,133 @@
+"""`ugb run`: play a build, and report returns and speed."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any
+
+import click
+import numpy as np
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+from unity_gym_bridge.cli.options import BuildCommand
+from unity_gym_bridge.cli.scoreboard import Scoreboard
+from unity_gym_bridge.cli.terminal import counted, say, show_table, stderr
+from unity_gym_bridge.core.actions import Actions, random_actions
+from unity_gym_bridge.core.arrays import BoolArray, IntArray
+from unity_gym_bridge.protocol.statistics import Stat
+from unity_gym_bridge.runtime.control import EveryBehavior
+from unity_gym_bridge.runtime.options import Settings
+from unity_gym_bridge.runtime.pool import UnityPool
+from unity_gym_bridge.runtime.roster import Roster
+from unity_gym_bridge.runtime.seat import Until
+
+
+@click.command("run", cls=BuildCommand)
+@click.option(
+    "--steps",
+    type=click.IntRange(min=1),
+    default=1000,
+    metavar="N",
+    help="How many times to act, for all agents that ask. Default: 1000.",
+)
+def run_command(build: str, options: dict[str, Any], steps: int) -> None:
+    """Play random allowed actions, and print returns and speed.
+
+    Every agent of every behavior plays. Ctrl-C stops early and prints the results so far.
+    """
+    settings = Settings(options)
+    rng = np.random.default_rng(settings.seed)
+
+    def play(roster: Roster, slots: IntArray, first: BoolArray | None = None) -> Actions:
+        allowed = None if roster.allowed is None else roster.allowed[slots]
+        return random_actions(roster.spec.actions, len(slots), allowed, rng)
+
+    with stderr.status("Waiting for the player"):
+        pool = UnityPool(
+            build,
+            settings,
+            players=1,
+            control=EveryBehavior(),
+            others=play,
+            group_reward="separate",
+        )
+    with closing(pool):
+        rosters = pool.seats[0].rosters
+        boards: dict[str, Scoreboard] = defaultdict(Scoreboard)
+        played, start = 0, time.perf_counter()
+
+        def keep_score() -> None:
+            for name, roster in rosters.items():
+                boards[name].take_news(roster)
+
+        def report() -> None:
+            seconds = time.perf_counter() - start
+            say(
+                f"{build}: {counted(played, 'step')} in {seconds:.2f} s "
+                f"({_rate(played, seconds)} steps/s), seed {settings.seed}"
+            )
+            _show_returns(boards, seconds)
+            _show_statistics(pool.stats.pop())
+
+        try:
+            keep_score()
+            with _progress_bar() as progress:
+                for _ in progress.track(range(steps)):
+                    for roster in rosters.values():
+                        if len(roster.asking):
+                            roster.give(play(roster, roster.asking))
+                    pool.advance(Until.DECISION)
+                    keep_score()
+                    played += 1
+        except KeyboardInterrupt:
+            report()
+            raise
+        report()
+
+
+def _progress_bar() -> Progress:
+    columns = ("Playing", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    return Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal)
+
+
+def _show_returns(boards: Mapping[str, Scoreboard], seconds: float) -> None:
+    for name, board in sorted(boards.items()):
+        say()
+        say(name, "bold")
+        say(
+            f"{counted(board.agents, 'agent')}, {counted(board.transitions, 'transition')} "
+            f"({_rate(board.transitions, seconds)}/s)"
+        )
+        if not board.episodes:
+            say("No episode has ended yet. Play for longer with --steps.")
+            continue
+        say(f"{counted(board.episodes, 'episode')}, {board.truncated:,} truncated")
+        rows = [
+            (label, *map(_number, figures))
+            for label, figures in board.summary().items()
+            if label != "group return" or any(figures)
+        ]
+        show_table(["Per episode", "Mean", "Min", "Max"], rows)
+
+
+def _show_statistics(statistics: Mapping[str, Stat | str]) -> None:
+    rows = [
+        (name, stat, "")
+        if isinstance(stat, str)
+        else (name, _number(stat.value), f"{stat.count:,}")
+        for name, stat in sorted(statistics.items())
+    ]
+    if rows:
+        say()
+        show_table(["Game statistic", "Value", "Count"], rows)
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def _rate(count: int, seconds: float) -> str:
+    return _number(count / seconds)

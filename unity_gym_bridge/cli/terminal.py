@@ -1,0 +1,43 @@
+"""All output passes through here, since names and log lines from a player can hold anything."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+stdout = Console(markup=False, emoji=False, highlight=False)
+stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def printable(text: str) -> str:
+    """One line that a terminal only displays: control characters are spelled out."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def say(line: str = "", style: str = "") -> None:
+    """Print one line of a command's result. It is not wrapped, so that it can be copied."""
+    stdout.print(Text(printable(line), style), soft_wrap=True)
+
+
+def notify(message: str) -> None:
+    """Print a message of any number of lines on stderr."""
+    lines = message.expandtabs().split("\n")
+    stderr.print(Text("\n".join(map(printable, lines))), soft_wrap=True)
+
+
+def show_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print a table whose cells are folded, never cut, in a narrow terminal."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    stdout.print(table)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
