@@ -1,0 +1,75 @@
+# Each target sets up what it needs, in a virtual environment under .venv*.
+
+PYTHON ?= python3
+# grpcio-tools 1.49.1 and mlagents-envs 0.15.1 need this version, whatever PYTHON is.
+PYTHON311 ?= python3.11
+MICROMAMBA ?= micromamba
+PYTEST_ARGS ?=
+
+# One for each version, so that changing PYTHON takes effect.
+VENV := .venv-$(shell $(PYTHON) -c "import sys; print(*sys.version_info[:2], sep='.')")
+BIN := $(VENV)/bin
+INSTALL := -m pip install --quiet --disable-pip-version-check
+GENERATED := unity_gym_bridge/protocol/generated
+
+.PHONY: demo test lint test-oracle protos check-protos
+
+demo: $(VENV)/.has-package
+	$(BIN)/python -c "from unity_gym_bridge import mock; mock.write_build('ball', 'build/demo')"
+	$(BIN)/ugb run build/demo --seed 0
+
+test: $(VENV)/.has-extra-test
+	$(BIN)/pytest -q --doctest-modules unity_gym_bridge
+	$(BIN)/pytest -q -n auto -m "not oracle" $(PYTEST_ARGS)
+
+lint: $(VENV)/.has-extra-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The first command fails without a network namespace, where the tests would all be skipped.
+test-oracle: $(VENV)/.has-extra-test .venv-oracle/.ready .venv-old-oracle/.ready
+	$(BIN)/python -c "from tests.support.oracle import loopback_only; loopback_only()"
+	UGB_ORACLE_PYTHON="$(CURDIR)/.venv-oracle/bin/python" \
+	UGB_OLD_ORACLE_PYTHON="$(CURDIR)/.venv-old-oracle/bin/python" \
+	$(BIN)/pytest -q -n auto -m oracle $(PYTEST_ARGS)
+
+protoc = .venv-protos/bin/python -m grpc_tools.protoc -Iprotos \
+	--python_out=$(1) --pyi_out=$(1) protos/*.proto
+
+protos: .venv-protos/.ready
+	$(call protoc,$(GENERATED))
+
+check-protos: .venv-protos/.ready
+	rm -rf build/protos && mkdir -p build/protos
+	$(call protoc,build/protos)
+	diff -r -x __init__.py -x __pycache__ build/protos $(GENERATED)
+
+$(VENV)/.has-package: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python $(INSTALL) -e .
+	touch $@
+
+$(VENV)/.has-extra-%: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python $(INSTALL) -e ".[$*]"
+	touch $@ $(VENV)/.has-package
+
+# Later generators write code that protobuf 3.20 cannot load. This one imports pkg_resources.
+.venv-protos/.ready: Makefile
+	$(PYTHON311) -m venv $(@D)
+	$(@D)/bin/python $(INSTALL) grpcio-tools==1.49.1 "setuptools<80"
+	touch $@
+
+# mlagents-envs 1.1.0 refuses any Python later than 3.10.12.
+.venv-oracle/.ready: Makefile
+	rm -rf $(@D)
+	$(MICROMAMBA) create --quiet -y -p "$(CURDIR)/$(@D)" -c conda-forge python=3.10.12 pip
+	$(@D)/bin/python $(INSTALL) mlagents-envs==1.1.0
+	touch $@
+
+.venv-old-oracle/.ready: Makefile
+	$(PYTHON311) -m venv $(@D)
+	$(@D)/bin/python $(INSTALL) gym-unity==0.15.1 protobuf==3.20.3 numpy==1.23.5 gym==0.23.1
+	touch $@
