@@ -1,3 +1,5 @@
+import multiprocessing
+import os
 import socket
 import subprocess
 import sys
@@ -162,3 +164,21 @@ def test_r35_importing_needs_no_network_and_leaves_no_files(tmp_path):
         patch.setenv("TMPDIR", str(tmp_path))
         subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_can_neither_step_nor_close_its_parents_player(tmp_path):
+    def child():
+        with env, pytest.raises(ugb.UnityError, match="forked child"):
+            env.step(0)
+
+    with ugb.make(mock.write_build("line", tmp_path)) as env:
+        env.reset()
+        for work in (child, env.close):
+            process = multiprocessing.get_context("fork").Process(target=work)
+            process.start()
+            process.join()
+            assert process.exitcode == 0
+        assert env.step(0)[1] == pytest.approx(-0.01)
+        assert env.counts.transitions == 1

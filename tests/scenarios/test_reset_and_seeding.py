@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from gymnasium.utils.env_checker import data_equivalence
 
 import unity_gym_bridge as ugb
 from tests.support.scripted import Script, ask, end
@@ -119,3 +120,25 @@ def test_set_parameters_needs_no_reset():
         finish(env)
         assert env.reset()[0][1] == 2
         assert scene.launches[-1].resets == 1
+
+
+@pytest.mark.parametrize("make", [ugb.make, ugb.make_vec])
+def test_r19_seeded_resets_in_a_row_repeat_without_a_relaunch(make):
+    with make(scene := mock.load("line"), seed=7) as env:
+        first = env.reset()
+        for _ in range(3):
+            assert data_equivalence(env.reset(seed=7), first, exact=True)
+    assert [launch.resets for launch in scene.launches] == [1]
+
+
+def test_a_vector_reset_that_picks_up_an_episode_describes_it_in_full():
+    with ugb.make_vec(Script([ask(0)], [end(0), ask(0, [4], 0.5)])) as envs:
+        envs.reset()
+        envs.step([[0]])
+        obs, info = envs.reset()
+    assert (obs.item(), info["acting"].item(), info["initial_reward"].item()) == (4, True, 0.5)
+
+
+def test_a_misspelt_reset_option_is_pointed_out():
+    with ugb.make(Levels()) as env, pytest.warns(ugb.UnityWarning, match="Did you mean"):
+        env.reset(options={"params": {"size": 3}})

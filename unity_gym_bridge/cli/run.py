@@ -9,19 +9,16 @@ from contextlib import closing
 from typing import Any
 
 import click
-import numpy as np
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from unity_gym_bridge.cli.options import BuildCommand
 from unity_gym_bridge.cli.scoreboard import Scoreboard
 from unity_gym_bridge.cli.terminal import counted, say, show_table, stderr
-from unity_gym_bridge.core.actions import Actions, random_actions
-from unity_gym_bridge.core.arrays import BoolArray, IntArray
 from unity_gym_bridge.protocol.statistics import Stat
 from unity_gym_bridge.runtime.control import EveryBehavior
 from unity_gym_bridge.runtime.options import Settings
 from unity_gym_bridge.runtime.pool import UnityPool
-from unity_gym_bridge.runtime.roster import Roster
+from unity_gym_bridge.runtime.random_policy import RandomPolicy
 from unity_gym_bridge.runtime.seat import Until
 
 
@@ -39,12 +36,7 @@ def run_command(build: str, options: dict[str, Any], steps: int) -> None:
     Every agent of every behavior plays. Ctrl-C stops early and prints the results so far.
     """
     settings = Settings(options)
-    rng = np.random.default_rng(settings.seed)
-
-    def play(roster: Roster, slots: IntArray, first: BoolArray | None = None) -> Actions:
-        allowed = None if roster.allowed is None else roster.allowed[slots]
-        return random_actions(roster.spec.actions, len(slots), allowed, rng)
-
+    play = RandomPolicy(settings.seed)
     with stderr.status("Waiting for the player"):
         pool = UnityPool(
             build,

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal
 
 from unity_gym_bridge.core.arguments import check_choice, check_flag
+from unity_gym_bridge.core.errors import warn
 from unity_gym_bridge.core.specs import BehaviorSpec
 from unity_gym_bridge.envs.formats import Format, Formats
 from unity_gym_bridge.envs.others import Others, Policies
@@ -138,6 +140,11 @@ def reset_parameters(options: Mapping[str, Any] | None) -> Parameters | None:
     """The parameters in `reset`'s options. Other keys belong to wrappers and test suites."""
     if options is not None and not isinstance(options, Mapping):
         raise TypeError(f'options must be a dict such as {{"parameters": ...}}; got {options!r}.')
+    for key in options or ():
+        if key != "parameters" and difflib.get_close_matches(
+            str(key).lower(), ["parameters"], 1, 0.7
+        ):
+            warn(f'reset() ignores options[{key!r}]. Did you mean "parameters"?')
     return None if options is None else options.get("parameters")
 
 

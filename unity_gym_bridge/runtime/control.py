@@ -74,4 +74,6 @@ class OneBehavior:
 
     def describe(self) -> str:
         name = self.name or self._wanted
-        return "any behavior" if name is None else repr(name)
+        if name is None:
+            return "any behavior"
+        return f"the one agent of {name!r} that make() controls" if self._slots == 1 else repr(name)

@@ -7,16 +7,12 @@ from collections import defaultdict
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from unity_gym_bridge.core.actions import Actions, random_actions
 from unity_gym_bridge.core.arguments import check_count, check_seconds
-from unity_gym_bridge.core.arrays import BoolArray, IntArray
 from unity_gym_bridge.core.scene_spec import SceneSpec
 from unity_gym_bridge.runtime.control import EveryBehavior
 from unity_gym_bridge.runtime.options import PlayerOptions, Settings
 from unity_gym_bridge.runtime.pool import UnityPool
-from unity_gym_bridge.runtime.roster import Roster
+from unity_gym_bridge.runtime.random_policy import RandomPolicy
 from unity_gym_bridge.runtime.seat import Until
 
 if TYPE_CHECKING:
@@ -42,12 +38,7 @@ def inspect(
     """
     steps, seconds = check_count("steps", steps), check_seconds("seconds", seconds)
     settings = Settings(options)
-    rng = np.random.default_rng(settings.seed)
-
-    def play(roster: Roster, slots: IntArray, first: BoolArray | None = None) -> Actions:
-        allowed = None if roster.allowed is None else roster.allowed[slots]
-        return random_actions(roster.spec.actions, len(slots), allowed, rng)
-
+    play = RandomPolicy(settings.seed)
     pool = UnityPool(
         build, settings, players=1, control=EveryBehavior(), others=play, group_reward="separate"
     )

@@ -121,8 +121,8 @@ class UnityPool:
         *,
         carry_on: bool = False,
         seats: Sequence[Seat] | None = None,
-    ) -> None:
-        """Head for the start of new episodes; `advance` gets there.
+    ) -> Sequence[Seat]:
+        """Head for the start of new episodes, which `advance` reaches. Returns the seats reset.
 
         Args:
             seed: Relaunches each player, unless it is unused and has its seed already.
@@ -143,10 +143,17 @@ class UnityPool:
         for seat, new_seed in seeds.items():
             if new_seed is not None:
                 seat.relaunch(new_seed)
-            elif must_reset or not (carry_on or seat.between_episodes):
+            elif must_reset:
                 seat.reset_unity()
+            elif not carry_on:
+                as_launched = seed is not None and self._is_as_launched(seat, seed)
+                if as_launched or not (seat.shown or seat.mid_episode):
+                    seat.pick_up()
+                else:
+                    seat.reset_unity()
             seat.shown = True
         self._failed = False
+        return seats
 
     def require_running(self) -> None:
         """Raise unless the view may give actions."""
@@ -218,6 +225,9 @@ class UnityPool:
         if self._closed:
             raise UnityError("This env is closed. Open a new one.")
 
+    def _is_as_launched(self, seat: Seat, seed: int) -> bool:
+        return seat.unused and seat.seed == (seed + seat.index) % SEED_RANGE
+
     def _seed_for_relaunch(self, seat: Seat, seed: int | None) -> int | None:
         """The seed to start a new player with, or None to keep the running one."""
         gone = seat.link.stage is Stage.CLOSED
@@ -226,7 +236,7 @@ class UnityPool:
         wanted = (seed + seat.index) % SEED_RANGE
         if gone:
             return wanted
-        if seat.unused and seat.seed == wanted and not self._failed:
+        if self._is_as_launched(seat, seed) and not self._failed:
             return None
         if self._build.started_by_user:
             self.notices.warn_once(
@@ -289,9 +299,10 @@ class UnityPool:
         seat.waited += seconds
         if seat.waited >= self.settings.timeout:
             seat.link.time_out(
-                f"No agent of {self._control.describe()} asked for a decision within "
+                f"No decision came from {self._control.describe()} within "
                 f"{self.settings.timeout:g} s, though the player is running, with the behaviors "
-                f"{list(self.behavior_specs)}. Check behavior=, or raise timeout=."
+                f"{list(self.behavior_specs)}. Check behavior=. If agents can be out of the game "
+                "for this long, raise timeout=."
             )
         if (
             seat.waited >= _MISSING_BEHAVIOR_NOTICE_SECONDS

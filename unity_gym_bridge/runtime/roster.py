@@ -86,7 +86,8 @@ class Roster:
         self._add_group_reward = add_group_reward
         self._outstanding: BoolArray = np.zeros(0, np.bool_)
         self._ends: list[Ends] = []
-        self._decisions: Outcomes | None = None
+        self._decisions: Outcomes | None = None  # those of `_asked` that are not delivered yet
+        self._asked: Outcomes | None = None
         self.asking = self._wire_slots = _NO_SLOTS
         self._first = _NO_FLAGS
         self._actions: Actions | None = None
@@ -148,7 +149,7 @@ class Roster:
             self._wire_slots, self._first = step.decision_slots, step.first
             self.asking, self.unanswered = asked.slots, len(rows)
             if len(rows):
-                self._decisions = asked
+                self._decisions = self._asked = asked
 
     def take_ends(self) -> list[Ends]:
         ends, self._ends = self._ends, []
@@ -162,6 +163,10 @@ class Roster:
             if not chosen.all():
                 taken, self._decisions = taken.select(chosen), taken.select(~chosen)
         return taken
+
+    def show_again(self) -> None:
+        """Deliver the last decisions once more, to a reset that picks up their episodes."""
+        self._decisions = self._asked
 
     def give(self, actions: Actions, rows: IntArray | None = None) -> None:
         """Accept actions for `asking`, or for these positions in it."""
@@ -227,7 +232,7 @@ class Roster:
     def _clear_message(self) -> None:
         self.asking = self._wire_slots = _NO_SLOTS
         self._first = _NO_FLAGS
-        self._actions = None
+        self._actions = self._asked = None
         self.unanswered = 0
 
     def _stage(self, positions: IntArray, actions: Actions) -> None:

@@ -52,9 +52,8 @@ class Seat:
         return any(roster.has_news for roster in self.rosters.values())
 
     @property
-    def between_episodes(self) -> bool:
-        """Whether Unity has begun episodes that `reset` can hand out as they are."""
-        return not self.shown and not any(roster.mid_episode for roster in self.rosters.values())
+    def mid_episode(self) -> bool:
+        return any(roster.mid_episode for roster in self.rosters.values())
 
     def relaunch(self, seed: int) -> None:
         """Start another player, set up like the first. The one before must be closed."""
@@ -73,6 +72,11 @@ class Seat:
         self.shown = False
         self.waited = 0.0
         self.link = self._open_link(self)
+
+    def pick_up(self) -> None:
+        """Hand out the episodes that Unity has already begun."""
+        for roster in self.rosters.values():
+            roster.show_again()
 
     def reset_unity(self) -> None:
         for roster in self.rosters.values():

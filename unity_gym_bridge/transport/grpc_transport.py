@@ -81,6 +81,11 @@ class GrpcTransport(Transport):
             LaunchError: The port could not be opened, or the player could not be started.
             PlayerExitedError: The player is gone.
         """
+        if os.getpid() != self._owner:
+            raise UnityError(
+                f"This player belongs to process {self._owner}, and a forked child cannot use it. "
+                "Open the env inside the worker, for example from a factory function."
+            )
         if self._failure is None:
             try:
                 return self._host.link.receive(timeout)
@@ -93,6 +98,8 @@ class GrpcTransport(Transport):
 
     def send(self, message: bytes) -> None:
         """Answer the player's last message, without waiting. `receive` reports a dead player."""
+        if os.getpid() != self._owner:
+            return
         try:
             self._host.link.send(message)
         except TimeoutError:

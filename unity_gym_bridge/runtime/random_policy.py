@@ -1,0 +1,18 @@
+"""Random allowed actions, for looking at a scene."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from unity_gym_bridge.core.actions import Actions, random_actions
+from unity_gym_bridge.core.arrays import BoolArray, IntArray
+from unity_gym_bridge.runtime.roster import Roster
+
+
+class RandomPolicy:
+    def __init__(self, seed: int) -> None:
+        self._rng = np.random.default_rng(seed)
+
+    def __call__(self, roster: Roster, slots: IntArray, first: BoolArray | None = None) -> Actions:
+        allowed = None if roster.allowed is None else roster.allowed[slots]
+        return random_actions(roster.spec.actions, len(slots), allowed, self._rng)
