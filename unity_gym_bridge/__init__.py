@@ -17,6 +17,8 @@ from unity_gym_bridge.core.errors import (
 from unity_gym_bridge.core.scene_spec import SceneSpec
 from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from unity_gym_bridge.core.step_result import BatchedStepResult, StepResult
+from unity_gym_bridge.envs.multi_agent import make_aec, make_parallel
+from unity_gym_bridge.envs.pool import Decisions, PoolStep, Terminals, UnityPoolEnv, make_pool
 from unity_gym_bridge.envs.single import UnityEnv, make
 from unity_gym_bridge.envs.vector import UnityVectorEnv, make_vec
 from unity_gym_bridge.protocol.parameters import Gaussian, MultiRange, Uniform
@@ -27,7 +29,7 @@ from unity_gym_bridge.runtime.player import UnityPlayer, connect
 from unity_gym_bridge.sanitizer import AgentSanitizer, SanitizedStep
 
 if TYPE_CHECKING:
-    from unity_gym_bridge import mock, side_channels
+    from unity_gym_bridge import mock, side_channels, wrappers
 
 __version__ = "0.1.0"
 
@@ -37,6 +39,7 @@ __all__ = [
     "BatchedStepResult",
     "BehaviorSpec",
     "Counts",
+    "Decisions",
     "FileFormatError",
     "Gaussian",
     "LaunchError",
@@ -44,6 +47,7 @@ __all__ = [
     "NonFiniteError",
     "PlayerExitedError",
     "PlayerTimeoutError",
+    "PoolStep",
     "ProtocolError",
     "SanitizedStep",
     "SceneMismatchError",
@@ -51,23 +55,29 @@ __all__ = [
     "SensorSpec",
     "Stat",
     "StepResult",
+    "Terminals",
     "Uniform",
     "UnityEnv",
     "UnityError",
     "UnityPlayer",
+    "UnityPoolEnv",
     "UnityVectorEnv",
     "UnityWarning",
     "connect",
     "inspect",
     "make",
+    "make_aec",
+    "make_parallel",
+    "make_pool",
     "make_vec",
     "mock",
     "side_channels",
+    "wrappers",
 ]
 
 
 def __getattr__(name: str) -> Any:
     """Load the subpackages that most runs never use only when they are asked for."""
-    if name in ("mock", "side_channels"):
+    if name in ("mock", "side_channels", "wrappers"):
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -157,7 +157,10 @@ def test_r35_importing_needs_no_network_and_leaves_no_files(tmp_path):
         assert not {"grpc", "torch", "ray", "pettingzoo"} & set(sys.modules)
         names = [found.name for found in pkgutil.walk_packages(ugb.__path__, "unity_gym_bridge.")]
         for name in names:
-            importlib.import_module(name)
+            try:
+                importlib.import_module(name)
+            except ImportError as error:  # an optional library is not installed
+                assert not error.name.startswith("unity_gym_bridge")
         assert len(names) > 50 and not calls, calls
     """
     with pytest.MonkeyPatch.context() as patch:

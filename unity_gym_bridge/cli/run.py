@@ -15,7 +15,7 @@ from unity_gym_bridge.cli.options import BuildCommand
 from unity_gym_bridge.cli.scoreboard import Scoreboard
 from unity_gym_bridge.cli.terminal import counted, say, show_table, stderr
 from unity_gym_bridge.protocol.statistics import Stat
-from unity_gym_bridge.runtime.control import EveryBehavior
+from unity_gym_bridge.runtime.control import ManyBehaviors
 from unity_gym_bridge.runtime.options import Settings
 from unity_gym_bridge.runtime.pool import UnityPool
 from unity_gym_bridge.runtime.random_policy import RandomPolicy
@@ -42,7 +42,7 @@ def run_command(build: str, options: dict[str, Any], steps: int) -> None:
             build,
             settings,
             players=1,
-            control=EveryBehavior(),
+            control=ManyBehaviors(),
             others=play,
             group_reward="separate",
         )

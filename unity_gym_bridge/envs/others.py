@@ -40,6 +40,8 @@ class Others:
         self.set(policies)
 
     def set(self, policies: Policies) -> None:
+        if isinstance(policies, Mapping) and not all(isinstance(key, str) for key in policies):
+            raise TypeError(f"The keys of others must be behavior names; got {list(policies)}.")
         if policies is not None:
             for policy in policies.values() if isinstance(policies, Mapping) else [policies]:
                 if not callable(policy) and not hasattr(policy, "act"):
@@ -70,7 +72,9 @@ class Others:
                 "one. Use make_vec() or make_parallel() to control them all"
             )
         else:
-            problem = f"This env does not control {roster.behavior!r}. Use make_parallel() for that"
+            problem = (
+                f"This env leaves out {roster.behavior!r}. Control it too with make_parallel()"
+            )
         named = f" It now has {list(self._policies)}." if isinstance(self._policies, dict) else ""
         warn(f"{problem}, or pass a policy as others=.{named} Until then they get zero actions.")
 

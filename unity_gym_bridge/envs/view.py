@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal
 
 from unity_gym_bridge.core.arguments import check_choice, check_flag
+from unity_gym_bridge.core.arrays import Array
 from unity_gym_bridge.core.errors import warn
 from unity_gym_bridge.core.specs import BehaviorSpec
 from unity_gym_bridge.envs.formats import Format, Formats
 from unity_gym_bridge.envs.others import Others, Policies
 from unity_gym_bridge.protocol.statistics import Stat
-from unity_gym_bridge.runtime.control import Control
+from unity_gym_bridge.runtime.control import Control, ManyBehaviors, matching
 from unity_gym_bridge.runtime.counts import Counts
 from unity_gym_bridge.runtime.options import Parameters, PlayerOptions, Settings
 from unity_gym_bridge.runtime.pool import UnityPool
+from unity_gym_bridge.runtime.roster import ALL_SLOTS
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -72,6 +74,7 @@ class View:
 
     def set_others(self, others: Policies) -> None:
         """Replace the policy of the agents that this view does not control, from the next step."""
+        self._refuse_idle_policies(others)
         self._others.set(others)
 
     def pop_stats(self) -> dict[str, Stat | str]:
@@ -114,12 +117,38 @@ class View:
             group_reward=group_reward,
         )
         try:
+            self._refuse_idle_policies(others)
             yield
             for roster in self._pool.seats[0].rosters.values():
                 self._others.warn_if_unplayed(roster)
         except BaseException:
             self._pool.close()
             raise
+
+    def _controlled(self) -> list[str]:
+        return [name for name, slots in self._pool.controlled.items() if slots]
+
+    def _refuse_idle_policies(self, others: Policies) -> None:
+        """Raise if a dict of policies names only agents that the view controls itself."""
+        if isinstance(others, Mapping) and others:
+            controlled = self._pool.controlled
+            # A name without a team may also mean a team that has yet to appear.
+            named = [matching(key, list(controlled)) if "?" in str(key) else [] for key in others]
+            if all(names and controlled[names[0]] == ALL_SLOTS for names in named):
+                raise ValueError(
+                    f"others names only {list(others)}, which this env controls itself. Who is "
+                    "controlled is settled by behavior= and others= when the env is opened."
+                )
+
+    def _first_frame(self) -> Array | None:
+        if self.render_mode == "rgb_array":
+            for name in self._controlled():
+                observations = self._format(name).observations
+                if observations.has_camera:
+                    roster = self._pool.roster(self._pool.seats[0], name)
+                    roster.reserve(1)
+                    return observations.frame(roster.obs, 0)
+        return None
 
     def _format(self, behavior: str) -> Format:
         return self._formats.of(behavior, self._pool.behavior_specs[behavior])
@@ -134,6 +163,17 @@ class View:
                 'render_mode="human" to watch the game in its own window.'
             )
         return {"render_modes": ["human"], "render_fps": RENDER_FPS}
+
+
+def many_behaviors(behavior: str | Sequence[str] | None, options: ViewOptions) -> ManyBehaviors:
+    """Who a view over several behaviors controls."""
+    others = options.get("others")
+    if behavior is None and others is not None and not isinstance(others, Mapping):
+        raise ValueError(
+            "This view controls every behavior, so others= would play nobody. Say which to "
+            "control with behavior=, or pass others as a dict by behavior."
+        )
+    return ManyBehaviors(behavior, list(map(str, others)) if isinstance(others, Mapping) else [])
 
 
 def reset_parameters(options: Mapping[str, Any] | None) -> Parameters | None:

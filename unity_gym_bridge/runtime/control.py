@@ -39,14 +39,6 @@ def only_match(wanted: str, names: Sequence[str]) -> str | None:
     return found[0] if found else None
 
 
-class EveryBehavior:
-    def admit(self, names: Sequence[str]) -> dict[str, int]:
-        return dict.fromkeys(names, ALL_SLOTS)
-
-    def describe(self) -> str:
-        return "any behavior"
-
-
 class OneBehavior:
     """The behavior that was asked for, or else the only one that the scene starts with.
 
@@ -77,3 +69,32 @@ class OneBehavior:
         if name is None:
             return "any behavior"
         return f"the one agent of {name!r} that make() controls" if self._slots == 1 else repr(name)
+
+
+class ManyBehaviors:
+    """The behaviors that were asked for, or else all but those left to others."""
+
+    def __init__(
+        self, wanted: str | Sequence[str] | None = None, left_to_others: Sequence[str] = ()
+    ) -> None:
+        if isinstance(wanted, str):
+            wanted = [wanted]
+        if wanted is not None and not (
+            isinstance(wanted, (list, tuple)) and wanted and all(isinstance(w, str) for w in wanted)
+        ):
+            raise TypeError(f"behavior must be a name or a list of names; got {wanted!r}.")
+        self._wanted, self._left_to_others = wanted, left_to_others
+
+    def admit(self, names: Sequence[str]) -> dict[str, int]:
+        return {name: ALL_SLOTS if self._controls(name) else 0 for name in names}
+
+    def describe(self) -> str:
+        if self._wanted is not None:
+            return " or ".join(map(repr, self._wanted))
+        rest = f" but {list(self._left_to_others)}" if self._left_to_others else ""
+        return f"any behavior{rest}"
+
+    def _controls(self, name: str) -> bool:
+        if self._wanted is not None:
+            return any(matching(wanted, [name]) for wanted in self._wanted)
+        return not any(matching(left, [name]) for left in self._left_to_others)

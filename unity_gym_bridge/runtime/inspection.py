@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from unity_gym_bridge.core.arguments import check_count, check_seconds
 from unity_gym_bridge.core.scene_spec import SceneSpec
-from unity_gym_bridge.runtime.control import EveryBehavior
+from unity_gym_bridge.runtime.control import ManyBehaviors
 from unity_gym_bridge.runtime.options import PlayerOptions, Settings
 from unity_gym_bridge.runtime.pool import UnityPool
 from unity_gym_bridge.runtime.random_policy import RandomPolicy
@@ -40,7 +40,7 @@ def inspect(
     settings = Settings(options)
     play = RandomPolicy(settings.seed)
     pool = UnityPool(
-        build, settings, players=1, control=EveryBehavior(), others=play, group_reward="separate"
+        build, settings, players=1, control=ManyBehaviors(), others=play, group_reward="separate"
     )
     with closing(pool):
         (seat,) = pool.seats

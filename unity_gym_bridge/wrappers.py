@@ -1,0 +1,5 @@
+"""Wrappers for the envs of this package."""
+
+from unity_gym_bridge.envs.wrappers import FlattenObservation, NormalizeObservation
+
+__all__ = ["FlattenObservation", "NormalizeObservation"]
