@@ -6,13 +6,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import unity_gym_bridge as ugb
-from tests.support.drivers import play_single, play_vector
+from tests.support.drivers import play_aec, play_parallel, play_pool, play_single, play_vector
 from tests.support.ledger import Generated, Ledger, Tape, generated_scenes
 
 pytestmark = pytest.mark.filterwarnings("ignore::unity_gym_bridge.UnityWarning")
 
 STEPS = 40
 seeds = st.integers(0, 2**31 - 1)
+players = st.integers(1, 3)
+any_teams = generated_scenes() | generated_scenes(teams=2)
 reset_steps = st.sets(st.integers(0, STEPS - 1), max_size=2)
 
 
@@ -32,12 +34,44 @@ def test_make(scene, seed, resets):
 
 
 @settings(max_examples=120)
-@given(generated_scenes(), seeds, reset_steps)
-def test_make_vec(scene, seed, resets):
-    with ugb.make_vec(scene, seed=seed, agents=len(scene.periods)) as envs:
+@given(generated_scenes(), seeds, reset_steps, players, st.sampled_from(["same_step", "disabled"]))
+def test_make_vec(scene, seed, resets, players, mode):
+    options = {"players": players, "agents": len(scene.periods), "autoreset_mode": mode}
+    with ugb.make_vec(scene, seed=seed, **options) as envs:
         tape = Tape(scene.stale_terminals)
         play_vector(envs, tape, STEPS, resets)
         check(envs, scene, tape, everyone=True)
+
+
+@settings(max_examples=40)
+@given(generated_scenes(), seeds, players)
+def test_make_vec_in_next_step_mode(scene, seed, players):
+    scene.periods = scene.periods[:1]
+    with ugb.make_vec(scene, seed=seed, players=players, autoreset_mode="next_step") as envs:
+        tape = Tape(scene.stale_terminals)
+        play_vector(envs, tape, STEPS)
+        check(envs, scene, tape, everyone=True)
+
+
+@settings(max_examples=80)
+@given(any_teams, seeds, reset_steps, players)
+def test_make_pool(scene, seed, resets, players):
+    with ugb.make_pool(scene, seed=seed, players=players) as pool:
+        tape = Tape(scene.stale_terminals)
+        play_pool(pool, tape, STEPS, resets)
+        check(pool, scene, tape, everyone=True)
+
+
+@pytest.mark.parametrize("view", [(ugb.make_parallel, play_parallel), (ugb.make_aec, play_aec)])
+@settings(max_examples=80)
+@given(any_teams, seeds, reset_steps, st.sampled_from([None, "Body?team=0"]))
+def test_pettingzoo(view, scene, seed, resets, behavior):
+    pytest.importorskip("pettingzoo", "1.24")
+    make, play = view
+    with make(scene, seed=seed, behavior=behavior) as env:
+        tape = Tape(scene.stale_terminals)
+        play(env, tape, STEPS, scene.has_ended, resets)
+        check(env, scene, tape, everyone=behavior is None)
 
 
 def test_the_generated_scenes_reach_every_part_of_the_law():

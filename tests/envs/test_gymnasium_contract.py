@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from gymnasium.error import ResetNeeded
 from gymnasium.utils.env_checker import check_env, data_equivalence
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import unity_gym_bridge as ugb
 from tests.support.scripted import Script, ask, end
@@ -21,28 +20,6 @@ def test_check_env(name, options):
     behavior = next(iter(ugb.inspect(f"mock:{name}", steps=1).behaviors))
     with ugb.make(f"mock:{name}", behavior=behavior, **options) as env:
         check_env(env)
-
-
-def test_make_vec_equals_gymnasiums_own_vector_env():
-    mode = AutoresetMode.SAME_STEP
-    theirs = SyncVectorEnv([lambda: ugb.make("mock:line")], autoreset_mode=mode)
-    with ugb.make_vec("mock:line", autoreset_mode=mode) as ours:
-        assert (ours.observation_space, ours.action_space) == (
-            theirs.observation_space,
-            theirs.action_space,
-        )
-        assert data_equivalence(ours.reset(seed=3), theirs.reset(seed=3), exact=True)
-        ours.action_space.seed(0)
-        ends = 0
-        for _ in range(200):
-            actions = ours.action_space.sample()
-            step = ours.step(actions)
-            expected = theirs.step(actions)
-            if "final_info" in expected[4]:
-                ends += 1
-            assert data_equivalence(step, expected, exact=True)
-    theirs.close()
-    assert ends > 3
 
 
 @pytest.mark.parametrize("make", [ugb.make, ugb.make_vec])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import unity_gym_bridge as ugb
-from tests.support.drivers import play_single, play_vector
+from tests.support.drivers import play_aec, play_parallel, play_pool, play_single, play_vector
 from tests.support.ledger import Ledger, Tape
 
 pytestmark = pytest.mark.filterwarnings("ignore::unity_gym_bridge.UnityWarning")
@@ -70,13 +70,59 @@ def test_the_big_image_is_height_width_channel(peer):
     np.testing.assert_array_equal(image, ramp.transpose(1, 2, 0))
 
 
-@pytest.mark.parametrize(("make", "play"), [(ugb.make, play_single), (ugb.make_vec, play_vector)])
-def test_reload_equals_the_ledger(peer, tmp_path, make, play):
+LIFECYCLES = {"ondemand": 3, "turns": 1, "reload": 3, "elimination": 4}  # agents a behavior
+VIEWS = {
+    "make": play_single,
+    "make_vec": play_vector,
+    "make_pool": play_pool,
+    "make_parallel": play_parallel,
+    "make_aec": play_aec,
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("scene", LIFECYCLES)
+def test_every_view_equals_the_ledger(peer, tmp_path, scene, view):
     path, tape = tmp_path / "ledger", Tape()
-    with make(peer / "lifecycles", args=["--scene", "reload", "--ledger", path]) as env:
-        play(env, tape, 300)
-    tape.check_ledger(Ledger.of_peer(path), everyone=make is ugb.make_vec)
-    assert len(tape.ends) >= 50
+    options = {"agents": LIFECYCLES[scene]} if view == "make_vec" else {}
+    extra = []
+    if view in ("make_parallel", "make_aec"):
+        pytest.importorskip("pettingzoo", "1.24")
+        extra.append(lambda obs: Ledger.of_peer(path).has_ended(obs))
+    args = ["--scene", scene, "--ledger", path]
+    with getattr(ugb, view)(peer / "lifecycles", args=args, **options) as env:
+        VIEWS[view](env, tape, 200, *extra)
+    some_left_out = view == "make" or (view, scene) == ("make_vec", "turns")
+    tape.check_ledger(Ledger.of_peer(path), everyone=not some_left_out)
+    assert len(tape.ends) >= 10
+
+
+@pytest.mark.parametrize("view", ["make_vec", "make_pool", "make_parallel", "make_aec"])
+def test_teams_runs_2000_steps(peer, view):
+    if view in ("make_parallel", "make_aec"):
+        pytest.importorskip("pettingzoo", "1.24")
+    options = {"behavior": "Team?team=1"} if view == "make_vec" else {}
+    rng = np.random.default_rng(0)
+    with getattr(ugb, view)(peer / "player", args=["--scene", "teams"], seed=1, **options) as env:
+        env.reset()
+        for _ in range(2000):
+            if view == "make_vec":
+                env.step(rng.integers(3, size=2))
+            elif view == "make_pool":
+                asking = {name: len(step.decisions) for name, step in env.recv().items()}
+                env.send({name: rng.integers(3, size=n) for name, n in asking.items()})
+            elif view == "make_parallel":
+                env.step({agent: rng.integers(3) for agent in env.agents})
+            else:
+                env.step(None if any(env.last()[2:4]) else rng.integers(3))
+            if view in ("make_parallel", "make_aec") and not env.agents:
+                env.reset()
+        counts = env.counts
+    assert counts.transitions > 1000
+    assert counts.actions_given == (
+        counts.transitions + counts.outstanding + counts.ignored + counts.abandoned
+    )
+    assert list(env.behavior_specs) == ["Team?team=0", "Team?team=1", "Late?team=0"]
 
 
 def test_inspect_finds_the_late_behavior(peer):

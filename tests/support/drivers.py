@@ -54,3 +54,112 @@ def play_vector(envs, tape, steps, resets=()):
         elif mode is AutoresetMode.NEXT_STEP and ended.any():
             continue  # the first decisions are counted, but not shown until the next step
         tape.check_counts(envs.counts)
+
+
+def play_pool(pool, tape, steps, resets=()):
+    """Ends only when every player waits for us, so that no message is under way."""
+    asking = {}
+
+    def receive():
+        for name, (decisions, ends) in pool.recv().items():
+            assert (ends.terminated != ends.truncated).all()
+            for row, slot in enumerate(ends.slots.tolist()):
+                tape.ended((name, slot), ends.obs[row], ends.reward[row], ends.truncated[row])
+            for row, slot in enumerate(decisions.slots.tolist()):
+                assert decisions.first[row] != tape.is_open((name, slot))
+                assert decisions.players[row] == slot % pool.players
+                reward, initial = decisions.reward[row], decisions.initial_reward[row]
+                tape.decided((name, slot), decisions.obs[row], reward, initial)
+                asking.setdefault(name, []).append(slot)
+        tape.check_counts(pool.counts)
+
+    for step in range(steps):
+        receive()
+        # Odd steps name their slots, in another order.
+        slots = {name: own[:: -1 if step % 2 else 1] for name, own in asking.items()}
+        actions = {name: [[tape.choose((name, s))] for s in own] for name, own in slots.items()}
+        pool.send(actions, slots if step % 2 else None)
+        asking.clear()
+        if step in resets:
+            player = step % pool.players
+            tape.unity_was_reset([p for p in tape.open_places if p[1] % pool.players == player])
+            pool.reset(options={"parameters": {}}, players=player)
+    while len({slot % pool.players for own in asking.values() for slot in own}) < pool.players:
+        receive()
+
+
+def _note_start(tape, agent, obs, info):
+    """After a PettingZoo reset an agent is new, or goes on from where it was truncated."""
+    if tape.is_open(agent):
+        tape.padded(agent, obs, info["initial_reward"])
+        assert info["acting"] != tape.is_waiting(agent)
+    else:
+        assert info["acting"]
+        tape.decided(agent, obs, 0, info["initial_reward"])
+
+
+def _note_news(tape, agent, obs, reward, terminated, truncated, info, real_ends):
+    """`real_ends` tells Unity's truncations from those that the view forces on the rest."""
+    if terminated or (truncated and real_ends(obs)):
+        tape.ended(agent, obs, reward, truncated, info["initial_reward"])
+    elif info["acting"] or (truncated and tape.has_moved(agent, obs)):
+        tape.decided(agent, obs, reward, info["initial_reward"])
+    else:
+        tape.padded(agent, obs, reward)
+        if truncated:
+            tape.abandon(agent)
+
+
+def play_parallel(env, tape, steps, real_ends, resets=()):
+    def reset():
+        obs, infos = env.reset()
+        assert env.agents == list(obs) == list(infos)
+        for agent in env.agents:
+            _note_start(tape, agent, obs[agent], infos[agent])
+        return infos
+
+    infos = reset()
+    for step in range(steps):
+        before = list(env.agents)
+        actions = {a: [tape.choose(a) if infos[a]["acting"] else tape.filler()] for a in before}
+        *news, infos = env.step(actions)
+        assert set(infos) == {*before, *env.agents}
+        for agent, info in infos.items():
+            obs, reward, terminated, truncated = (part[agent] for part in news)
+            assert (agent in env.agents) != (terminated or truncated)
+            _note_news(tape, agent, obs, reward, terminated, truncated, info, real_ends)
+        if env.agents and step in resets:
+            tape.unity_was_reset()
+        if not env.agents or step in resets:
+            infos = reset()
+        tape.check_counts(env.counts)
+
+
+def play_aec(env, tape, steps, real_ends, resets=()):
+    """A step here is all the turns of one message."""
+
+    def reset():
+        env.reset()
+        for agent in env.agents:
+            _note_start(tape, agent, env.observe(agent), env.infos[agent])
+
+    def hear():
+        for agent in env.agents:
+            news = env.rewards[agent], env.terminations[agent], env.truncations[agent]
+            _note_news(tape, agent, env.observe(agent), *news, env.infos[agent], real_ends)
+
+    reset()
+    for step in range(steps):
+        for _ in range(sum(info["acting"] for info in env.infos.values())):
+            assert env.last()[4]["acting"]
+            env.step([tape.choose(env.agent_selection)])
+        hear()
+        rewards = dict(env.rewards)
+        while env.agents and any(env.last()[2:4]):
+            assert env.last()[1] == rewards[env.agent_selection]
+            env.step(None)
+        if env.agents and step in resets:
+            tape.unity_was_reset()
+        if not env.agents or step in resets:
+            reset()
+        tape.check_counts(env.counts)

@@ -20,6 +20,9 @@ class Ledger:
         self.actions = defaultdict(list)
         self.ends = {}  # (return, truncated); the return is None where it is checked step by step
 
+    def has_ended(self, obs):
+        return _episode(obs) in self.ends
+
     @classmethod
     def of_peer(cls, path):
         ledger = cls()
@@ -103,6 +106,9 @@ class Generated(Scene):
             elif body.decision_period is None and self.rng.random() < 0.4:
                 body.request_decision()
 
+    def has_ended(self, obs):
+        return any(launch.scene.ledger.has_ended(obs) for launch in self.launches)
+
     @property
     def reward_sent(self):
         return sum(body.reported for launch in self.launches for body in launch.scene.agents)
@@ -174,6 +180,13 @@ class Tape:
     def padded(self, place, obs, reward):
         assert reward == 0
         assert place not in self._last or obs.tolist() == self._last[place]
+
+    @property
+    def open_places(self):
+        return list(self._last)
+
+    def has_moved(self, place, obs):
+        return obs.tolist() != self._last[place]
 
     def is_open(self, place):
         return place in self._last

@@ -100,7 +100,7 @@ class NamedAgents(View):
 
     def state(self) -> Array:
         """The last observation of each of `possible_agents`, flattened and joined, as float32."""
-        parts = [
+        parts: list[Any] = [
             spaces.flatten(self.observation_space(agent), self._observe(agent))
             for agent in self.possible_agents
         ]

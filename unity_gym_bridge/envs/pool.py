@@ -193,7 +193,8 @@ class UnityPoolEnv(View):
         if not self._has_received:
             raise ResetNeeded("Call recv() before send(), to learn which agents ask.")
         actions = self._by_behavior("actions", actions)
-        rosters, order = self._waiting, {}
+        rosters = self._waiting
+        order: dict[str, IntArray] = {}
         if slots is not None:
             rosters, order = self._locate(self._by_behavior("slots", slots))
         checked = []

@@ -32,7 +32,7 @@ class _ObservationWrapper(VectorWrapper):
         self.autoreset_mode = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
 
     def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+        self, *, seed: Any = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         mask = (options or {}).get("reset_mask")
         obs, info = self.env.reset(seed=seed, options=options)
@@ -117,7 +117,8 @@ class NormalizeObservation(_ObservationWrapper):
         self.epsilon = epsilon
         self.update_running_mean = True
         shapes = {key: box.shape for key, box in self._boxes.items()}
-        self.obs_rms: Any = self._whole({k: RunningMeanStd(shape=s) for k, s in shapes.items()})
+        moments: Any = RunningMeanStd  # untyped in some versions of Gymnasium
+        self.obs_rms: Any = self._whole({k: moments(shape=s) for k, s in shapes.items()})
         boxes = {k: spaces.Box(-np.inf, np.inf, s, np.float32) for k, s in shapes.items()}
         self._set_space(boxes[None] if None in boxes else spaces.Dict(list(boxes.items())))
 

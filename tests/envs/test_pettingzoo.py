@@ -1,0 +1,144 @@
+import sys
+
+import numpy as np
+import pytest
+from gymnasium.error import ResetNeeded
+
+import unity_gym_bridge as ugb
+from tests.support.scripted import A, Script, ask, end
+from unity_gym_bridge.mock.scenes import SCENES
+
+pytest.importorskip("pettingzoo", "1.24")
+from pettingzoo.test import api_test, parallel_api_test, parallel_seed_test, seed_test
+from pettingzoo.test.state_test import state_test
+
+# The suites also warn about matters of taste, such as the form of names.
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+A0, A1, A2 = (f"{A}_{slot}" for slot in range(3))
+
+
+@pytest.mark.parametrize("name", SCENES)
+def test_pettingzoos_own_suites_pass(name):
+    build = f"mock:{name}"
+    with ugb.make_parallel(build) as parallel, ugb.make_aec(build) as aec:
+        parallel_api_test(parallel, num_cycles=200)
+        api_test(aec, num_cycles=200)
+        state_test(aec, parallel)
+    parallel_seed_test(lambda: ugb.make_parallel(build), num_cycles=50)
+    seed_test(lambda: ugb.make_aec(build), num_cycles=50)
+
+
+@pytest.mark.parametrize("scene", ["crowd", "teams"])
+def test_the_api_tests_pass_on_the_peer(peer, scene):
+    with ugb.make_parallel(peer / "player", args=["--scene", scene]) as env:
+        parallel_api_test(env)
+    with ugb.make_aec(peer / "player", args=["--scene", scene]) as env:
+        api_test(env)
+
+
+def one_dies_early():
+    return Script(
+        [ask(0), ask(1), ask(2)],
+        [ask(0), ask(1), ask(2)],
+        [ask(0), end(1, [7], -1), ask(2)],
+        [ask(0), ask(2)],
+        [end(0, reward=1), end(2, reward=2), ask(0), ask(3), ask(2)],
+    )
+
+
+def test_r32_parallel_reports_each_end_once():
+    with ugb.make_parallel(script := one_dies_early()) as env:
+        env.reset()
+        ends = []
+        while env.agents:
+            _, rewards, terminated, truncated, _ = env.step({a: [0] for a in env.possible_agents})
+            assert not any(truncated.values())
+            ends.append({agent: rewards[agent] for agent, done in terminated.items() if done})
+        assert ends == [{}, {A1: -1}, {}, {A0: 1, A2: 2}]
+        assert env.reset()[0][A1].tolist() == [3]  # a new id, under the old name
+        assert env.agents == env.possible_agents == [A0, A1, A2]
+        assert env.counts.ignored == 2
+    assert [answer.command for answer in script.answers] == [0] * 4
+
+
+def test_r32_aec_reports_each_end_once():
+    with ugb.make_aec(one_dies_early()) as env:
+        env.reset()
+        ends = []
+        for agent in env.agent_iter():
+            _, reward, terminated, _, _ = env.last()
+            ends += [(agent, reward)] * terminated
+            env.step(None if terminated else [0])
+        assert ends == [(A1, -1), (A0, 1), (A2, 2)]
+        env.reset()
+        assert env.agents == [A0, A1, A2]
+
+
+def test_a_returning_agent_truncates_the_rest_and_no_reward_is_lost():
+    script = Script(
+        [ask(0), ask(1), ask(2)],
+        [end(0, [9], 1), ask(0, [5], 0.25), ask(1, [6], 2)],
+        [ask(2, [7], 3)],
+    )
+    with ugb.make_parallel(script) as env:
+        env.reset()
+        obs, rewards, terminated, truncated, _ = env.step(dict.fromkeys(env.agents, 0.0))
+        assert [obs[agent].item() for agent in (A0, A1, A2)] == [9, 6, 2]
+        assert env.state().tolist() == [9, 6, 2]
+        assert rewards == {A0: 1, A1: 2, A2: 0}
+        assert (terminated[A0], truncated) == (True, {A0: False, A1: True, A2: True})
+        obs, infos = env.reset()
+        assert [info["acting"] for info in infos.values()] == [True, True, False]
+        assert (obs[A0].item(), infos[A0]["initial_reward"]) == (5, 0.25)
+        _, rewards, _, _, infos = env.step({A0: [0], A1: [0]})
+        assert (rewards[A2], infos[A2]["initial_reward"], env.counts.abandoned) == (0, 3, 1)
+
+
+@pytest.mark.parametrize(
+    ("actions", "error", "words"),
+    [
+        ({A0: [0]}, ValueError, "_1'] asked for a decision"),
+        ({A0: [0], A1: [0], "B_0": [0]}, ValueError, "no agent 'B_0'"),
+        ({A0: [0], A1: [np.nan]}, ValueError, "_1' is unusable"),
+        ([[0], [0]], TypeError, "dict of actions"),
+    ],
+)
+def test_wrong_actions_send_nothing(actions, error, words):
+    with ugb.make_parallel(script := Script(*[[ask(0), ask(1)]] * 2)) as env:
+        with pytest.raises(ResetNeeded):
+            env.step({})
+        env.reset()
+        with pytest.raises(error, match=words):
+            env.step(actions)
+        assert (script.answers, env.counts.actions_given) == ([], 0)
+        env.step({A1: 0.5, A0: [0.25]})
+    assert script.actions() == [[0.25], [0.5]]
+
+
+def test_a_wrong_aec_action_keeps_the_turn():
+    with ugb.make_aec(script := Script(*[[ask(1), ask(0)]] * 2)) as env:
+        env.reset()
+        with pytest.raises(TypeError, match="unusable"):
+            env.step(None)
+        assert env.agent_selection == A0
+        env.step([0.25])
+        env.step([0.5])
+    assert script.actions() == [[0.5], [0.25]]
+
+
+def test_a_spec_or_agents_declares_late_agents():
+    spec = ugb.inspect(Script([ask(0)], {A: [ask(0), ask(1)], "B": [ask(2, [1, 2])]}), steps=2)
+    with ugb.make_parallel(Script([ask(0)]), spec=spec) as env:
+        env.reset()
+        assert (env.agents, env.possible_agents) == ([A0], [A0, A1, "B_0"])
+        assert env.state().shape == env.state_space.shape == (4,)
+    with ugb.make_aec(Script([ask(0)]), agents=3) as env:
+        assert env.possible_agents == [A0, A1, A2]
+
+
+def test_without_pettingzoo_the_install_command_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pettingzoo", None)
+    monkeypatch.delitem(sys.modules, "unity_gym_bridge.envs.aec", raising=False)
+    with pytest.raises(ImportError, match=r"pip install .*\[pettingzoo\]"):
+        ugb.make_aec("mock:line")
