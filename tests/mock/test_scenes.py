@@ -80,3 +80,109 @@ def test_load_forgives_case_and_spaces_and_takes_settings():
 def test_load_lists_the_names():
     with pytest.raises(ValueError, match=r"no mock scene 'bal'.*ball, grid, line"):
         mock.load("bal")
+
+
+def random_tagger(rng):
+    def policy(obs, mask):
+        grab = (rng.random(mask.shape) * mask).argmax(axis=1)
+        return {"continuous": rng.uniform(-1, 1, (len(obs), 2)), "discrete": grab}
+
+    return policy
+
+
+def constant_tagger(run, grab):
+    return lambda obs, mask: {"continuous": [run] * len(obs), "discrete": [grab] * len(obs)}
+
+
+def random_cell(rng):
+    return lambda obs, mask: (rng.random(mask.shape) * mask).argmax(axis=1)
+
+
+def match(name, team, policy, rival, steps):
+    """One team's rewards at its ends, and its sums of all rewards and all group rewards."""
+    ends, reward, group_reward = [], 0, 0
+    with ugb.make_pool(f"mock:{name}", seed=0, group_reward="separate") as pool:
+        for _ in range(steps):
+            actions = {}
+            for behavior, (asking, ended) in pool.recv().items():
+                ours = behavior.endswith(f"team={team}")
+                if ours:
+                    ends += ended.reward.tolist()
+                    reward += asking.reward.sum() + ended.reward.sum()
+                    group_reward += asking.group_reward.sum() + ended.group_reward.sum()
+                if len(asking):
+                    actions[behavior] = (policy if ours else rival)(asking.obs, asking.action_mask)
+            pool.send(actions)
+    return ends, reward, group_reward
+
+
+@pytest.mark.parametrize("team", [0, 1])
+def test_the_tag_expert_far_outdoes_blind_policies(team):
+    def play(policy):
+        return match("tag", team, policy, random_tagger(np.random.default_rng(0)), 150)
+
+    _, reward, group_reward = play(mock.load("tag").expert)
+    assert reward > 12
+    assert group_reward >= 4
+    assert play(random_tagger(np.random.default_rng(1)))[1] < 2
+    for run, grab in [((0, 0), 0), ((0, 0), 1), ((1, 0), 1), ((0.3, 0), 1), ((1, 1), 1)]:
+        assert play(constant_tagger(run, grab))[1] < 2
+
+
+def test_tagged_agents_return_under_new_ids_and_rounds_end_both_ways():
+    scene = mock.load("tag")
+    with ugb.connect(scene, seed=0) as unity:
+        results = unity.reset()
+        assert [result.group_id.tolist() for result in results.values()] == [[1, 1], [2, 2]]
+        idle = {name: {"continuous": np.zeros((2, 2)), "discrete": [0, 0]} for name in results}
+        truncated = [sum(r.max_step.sum() for r in unity.step(idle).values()) for _ in range(60)]
+        assert sum(truncated) == 4
+
+    with ugb.make_pool(scene, seed=0, behavior="Tag?team=1", others=scene.expert) as pool:
+        for _ in range(30):
+            ((name, (asking, ended)),) = pool.recv().items()
+            assert not ended.truncated.any()
+            assert set(asking.slots) <= {0, 1}
+            pool.send({name: constant_tagger((0, 0), 0)(asking.obs, None)} if len(asking) else {})
+        assert pool.pop_stats()["tags_per_round"].mean >= 4
+    ids = [agent.agent_id for agent in scene.launches[-1].scene.agents]
+    assert ids[:2] == [0, 1]
+    assert min(ids[2:]) > 3
+
+
+@pytest.mark.parametrize("team", [0, 1])
+def test_the_tictactoe_expert_never_loses_and_blind_policies_do(team):
+    expert, random = mock.load("tictactoe").expert, random_cell(np.random.default_rng(0))
+    results = match("tictactoe", team, expert, random, 600)[0]
+    assert min(results) == 0
+    assert np.mean(results) > 0.75
+    assert set(match("tictactoe", team, expert, expert, 40)[0]) == {0}
+    for blind in (random, lambda obs, mask: mask.argmax(axis=1)):
+        assert np.mean(match("tictactoe", team, blind, expert, 200)[0]) < -0.7
+    for cell in range(9):
+        results = match("tictactoe", team, lambda obs, mask, cell=cell: [cell], expert, 20)[0]
+        assert set(results) == {-1}
+
+
+X, O = "TicTacToe?team=0", "TicTacToe?team=1"  # noqa: E741
+
+
+def test_a_taken_cell_is_masked_and_loses():
+    with ugb.connect("mock:tictactoe") as unity:
+        unity.reset()
+        second = unity.step({X: [4]})[O]
+        assert second.obs[0].tolist() == [[0, 0, 0, 0, -1, 0, 0, 0, 0]]
+        assert np.flatnonzero(second.action_mask[0]).tolist() == [4]
+        results = unity.step({O: [4]})
+    assert [results[team].terminals.reward.tolist() for team in (X, O)] == [[1], [-1]]
+    assert [results[team].decisions.n_agents() for team in (X, O)] == [0, 1]
+
+
+@pytest.mark.parametrize("moves", range(5))
+def test_a_reset_in_mid_game_places_no_mark(moves):
+    with ugb.connect("mock:tictactoe") as unity:
+        unity.reset()
+        for move in range(moves):
+            unity.step({(X, O)[move % 2]: [move + 1]})
+        assert unity.reset()[X].obs[0].tolist() == [[0] * 9]
+        assert unity.step({X: [8]})[O].obs[0].tolist() == [[0] * 8 + [-1]]

@@ -8,10 +8,18 @@ from unity_gym_bridge.mock.scene import Scene
 from unity_gym_bridge.mock.scenes.ball import Ball
 from unity_gym_bridge.mock.scenes.grid import Grid
 from unity_gym_bridge.mock.scenes.line import Line
+from unity_gym_bridge.mock.scenes.tag import Tag
+from unity_gym_bridge.mock.scenes.tictactoe import TicTacToe
 
 __all__ = ["SCENES", "load"]
 
-SCENES: dict[str, type[Scene]] = {"ball": Ball, "grid": Grid, "line": Line}
+SCENES: dict[str, type[Scene]] = {
+    "ball": Ball,
+    "grid": Grid,
+    "line": Line,
+    "tag": Tag,
+    "tictactoe": TicTacToe,
+}
 
 
 def load(name: str, **settings: Any) -> Scene:
