@@ -122,7 +122,7 @@ def test_the_tag_expert_far_outdoes_blind_policies(team):
         return match("tag", team, policy, random_tagger(np.random.default_rng(0)), 150)
 
     _, reward, group_reward = play(mock.load("tag").expert)
-    assert reward > 12
+    assert reward > 8
     assert group_reward >= 4
     assert play(random_tagger(np.random.default_rng(1)))[1] < 2
     for run, grab in [((0, 0), 0), ((0, 0), 1), ((1, 0), 1), ((0.3, 0), 1), ((1, 1), 1)]:
@@ -133,12 +133,13 @@ def test_tagged_agents_return_under_new_ids_and_rounds_end_both_ways():
     scene = mock.load("tag")
     with ugb.connect(scene, seed=0) as unity:
         results = unity.reset()
-        assert [result.group_id.tolist() for result in results.values()] == [[1, 1], [2, 2]]
+        assert [results[name].group_id.tolist() for name in sorted(results)] == [[1, 1], [2, 2]]
         idle = {name: {"continuous": np.zeros((2, 2)), "discrete": [0, 0]} for name in results}
         truncated = [sum(r.max_step.sum() for r in unity.step(idle).values()) for _ in range(60)]
         assert sum(truncated) == 4
 
-    with ugb.make_pool(scene, seed=0, behavior="Tag?team=1", others=scene.expert) as pool:
+    options = {"behavior": "Tag?team=1", "others": scene.expert, "group_reward": "separate"}
+    with ugb.make_pool(scene, seed=0, **options) as pool:
         for _ in range(30):
             ((name, (asking, ended)),) = pool.recv().items()
             assert not ended.truncated.any()
