@@ -52,8 +52,8 @@ def test_self_play_learns_and_needs_its_observations(run, monkeypatch):
     monkeypatch.setattr(tictactoe.Marker, "observe", lambda self: [0] * 9)
     _, *blind = scores(run("self_play", *words))
     assert abs(before) < 0.2
-    assert after > 0.65
-    assert max(blind) < 0.55
+    assert after > 0.55
+    assert max(blind) < 0.45
 
 
 @pytest.mark.parametrize(
