@@ -1,10 +1,11 @@
 import json
 
 import pytest
+from gymnasium.vector.utils import batch_space
 
 import unity_gym_bridge
-from tests.cli.scenes import Shifts
-from unity_gym_bridge import SceneSpec, UnityVectorEnv, mock
+from tests.cli.scenes import Shifts, Worker
+from unity_gym_bridge import SceneSpec, mock
 
 pytestmark = pytest.mark.filterwarnings("ignore::unity_gym_bridge.UnityWarning")
 
@@ -14,18 +15,64 @@ def suggestions(output):
 
 
 def play(line, steps=40):
-    """Execute a suggested line, play the env, and return its behavior and number of rows."""
+    """Execute a suggested line and play the env.
+
+    Returns its behavior and number of rows, or for a view of all behaviors the function's name.
+    """
     names = {"ugb": unity_gym_bridge}
     exec(line, names)
+    function = line.partition("ugb.")[2].partition("(")[0]
     with names[line.split()[0]] as env:
-        vector = isinstance(env, UnityVectorEnv)
         env.reset()
         for _ in range(steps):
-            _, _, terminated, truncated, _ = env.step(env.action_space.sample())
-            if not vector and (terminated or truncated):
-                env.reset()
+            STEPS[function](env)
         assert env.counts.transitions > 0
-        return env.behavior, env.num_envs if vector else 1
+        if function in ("make", "make_vec"):
+            return env.behavior, env.num_envs if function == "make_vec" else 1
+        return function
+
+
+def step_single(env):
+    _, _, terminated, truncated, _ = env.step(env.action_space.sample())
+    if terminated or truncated:
+        env.reset()
+
+
+def step_parallel(env):
+    env.step({agent: env.action_space(agent).sample() for agent in env.agents})
+    if not env.agents:
+        env.reset()
+
+
+def step_aec(env):
+    _, _, terminated, truncated, _ = env.last()
+    env.step(None if terminated or truncated else env.action_space(env.agent_selection).sample())
+    if not env.agents:
+        env.reset()
+
+
+def step_pool(pool):
+    asking = {name: len(step.decisions) for name, step in pool.recv().items() if step.decisions}
+    pool.send(
+        {name: batch_space(pool.action_space(name), n).sample() for name, n in asking.items()}
+    )
+
+
+STEPS = {
+    "make": step_single,
+    "make_vec": lambda envs: envs.step(envs.action_space.sample()),
+    "make_parallel": step_parallel,
+    "make_aec": step_aec,
+    "make_pool": step_pool,
+}
+
+
+class Doubles(mock.Scene):
+    """Two teams of two, which all decide together."""
+
+    def start(self):
+        for team in (0, 0, 1, 1):
+            self.add(Worker(team=team))
 
 
 def test_shows_agents_actions_and_sensors(ugb):
@@ -70,7 +117,23 @@ def test_lines_work_for_late_agents_and_several_behaviors(ugb):
     result = ugb("inspect", Shifts(), "--steps", 40)
     assert "3 agents, which do not always decide together" in result.out
     played = [play(line) for line in suggestions(result.out)]
-    assert played == [("Late?team=0", 1), ("Worker?team=0", 3), ("Worker?team=1", 2)]
+    assert played == ["make_pool", ("Late?team=0", 1), ("Worker?team=0", 3), ("Worker?team=1", 2)]
+
+
+@pytest.mark.parametrize(
+    ("build", "expected"),
+    [
+        (Doubles(), ["make_parallel", "make_aec", ("Worker?team=0", 2), ("Worker?team=1", 2)]),
+        (
+            "mock:tictactoe",
+            ["make_aec", "make_parallel", ("TicTacToe?team=0", 1), ("TicTacToe?team=1", 1)],
+        ),
+        ("mock:tag", ["make_pool", ("Tag?team=0", 2), ("Tag?team=1", 2)]),
+    ],
+)
+def test_the_view_that_suits_the_teams_comes_first(ugb, build, expected):
+    result = ugb("inspect", build, "--seed", 0)
+    assert [play(line) for line in suggestions(result.out)] == expected
 
 
 def test_the_line_repeats_the_options(ugb):
@@ -96,8 +159,17 @@ def test_the_line_quotes_a_path_and_keeps_the_players_arguments(ugb, tmp_path):
 @pytest.mark.parametrize(
     ("player", "scene", "expected"),
     [
-        ("player", "teams", [("Late?team=0", 1), ("Team?team=0", 2), ("Team?team=1", 2)]),
-        ("lifecycles", "ondemand", [("OnDemand?team=0", 3)]),
+        (
+            "player",
+            "teams",
+            ["make_pool", ("Late?team=0", 1), ("Team?team=0", 2), ("Team?team=1", 2)],
+        ),
+        ("lifecycles", "ondemand", ["make_pool", ("OnDemand?team=0", 3)]),
+        (
+            "lifecycles",
+            "turns",
+            ["make_aec", "make_parallel", ("Turns?team=0", 1), ("Turns?team=1", 1)],
+        ),
     ],
 )
 def test_lines_work_on_the_peer(ugb, peer, player, scene, expected):

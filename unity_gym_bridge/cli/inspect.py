@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import click
@@ -43,25 +43,49 @@ def inspect_command(
         _show_behavior(spec, name)
     say()
     say("To open it, after `import unity_gym_bridge as ugb`:")
-    for name in spec.behaviors:
-        say(f"  {suggest_code(build, options, spec, name)}", "cyan")
-    if len(spec.behaviors) > 1:
-        say("Each line controls one behavior. Pass a policy for the rest as others=.")
+    for reason, lines in suggestions(build, options, spec):
+        if reason:
+            say(f"  # {reason}")
+        for line in lines:
+            say(f"  {line}", "cyan")
 
 
-def suggest_code(build: str, options: Mapping[str, Any], spec: SceneSpec, behavior: str) -> str:
-    """A line of Python that opens the scene as it was inspected, to control this behavior."""
-    agents = spec.agents[behavior]
-    view: dict[str, Any] = {}
-    if len(spec.behaviors) > 1:
-        view["behavior"] = behavior
-    if behavior in spec.uneven and agents > 1:
-        view["agents"] = agents  # the first message may not show them all
-    arguments = [repr(build)]
-    for name, value in {**view, **options}.items():
-        arguments.append(f"{name}=float('inf')" if value == math.inf else f"{name}={value!r}")
-    call = "env = ugb.make" if agents == 1 else "envs = ugb.make_vec"
-    return f"{call}({', '.join(arguments)})"
+def suggestions(
+    build: str, options: Mapping[str, Any], spec: SceneSpec
+) -> Iterator[tuple[str, list[str]]]:
+    """Lines of Python that open the scene as it was inspected, best first, each with its reason."""
+
+    def code(call: str, **view: Any) -> str:
+        arguments = [repr(build)]
+        for name, value in {**view, **options}.items():
+            arguments.append(f"{name}=float('inf')" if value == math.inf else f"{name}={value!r}")
+        return f"{call}({', '.join(arguments)})"
+
+    several = len(spec.behaviors) > 1
+    if spec.uneven:
+        reason = "Agents decide at different times. This serves each as it asks:"
+        yield reason, [code("pool = ugb.make_pool")]
+    elif several:
+        aec = "PettingZoo, for behaviors that take turns:", [code("env = ugb.make_aec")]
+        parallel = "PettingZoo, for behaviors that act at once:", [code("env = ugb.make_parallel")]
+        yield from (aec, parallel) if _looks_turn_based(spec) else (parallel, aec)
+
+    lines = []
+    for behavior in spec.behaviors:
+        agents = spec.agents[behavior]
+        view: dict[str, Any] = {"behavior": behavior} if several else {}
+        if behavior in spec.uneven and agents > 1:
+            view["agents"] = agents  # the first message may not show them all
+        lines.append(code("env = ugb.make" if agents == 1 else "envs = ugb.make_vec", **view))
+    if several:
+        yield "Gymnasium, for one behavior. Pass a policy for the rest as others=:", lines
+    else:
+        yield "Gymnasium, with padding for the rows that did not ask:" if spec.uneven else "", lines
+
+
+def _looks_turn_based(spec: SceneSpec) -> bool:
+    """A spec does not say which behaviors decide together, so guess that lone agents take turns."""
+    return all(count == 1 for count in spec.agents.values())
 
 
 def _show_behavior(spec: SceneSpec, name: str) -> None:
