@@ -16,6 +16,7 @@ from unity_gym_bridge.envs.view import View, ViewOptions
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+VIEWS = [name for name in ugb.__all__ if name.startswith("make")]
 
 
 def read(page):
@@ -68,10 +69,23 @@ def undocumented(names, page):
 
 def test_every_option_and_method_is_documented():
     names = {*ViewOptions.__annotations__, *(name for name in vars(View) if name[0] != "_")}
-    for function in (ugb.make, ugb.make_vec, ugb.inspect, ugb.connect):
-        names |= inspect.signature(function).parameters.keys() - {"options"}
+    for name in [*VIEWS, "inspect", "connect"]:
+        names |= {name, *inspect.signature(getattr(ugb, name)).parameters} - {"options"}
     assert undocumented(names, "docs/options.md") == []
     assert undocumented([field.name for field in fields(ugb.Counts)], "docs/episodes.md") == []
+
+
+def test_every_view_and_wrapper_is_documented():
+    names = {*VIEWS, *ugb.wrappers.__all__, *ugb.PoolStep._fields}
+    names |= {field.name for batch in (ugb.Decisions, ugb.Terminals) for field in fields(batch)}
+    names |= {name for name in vars(ugb.UnityPoolEnv) if name[0] != "_"}
+    assert undocumented(names, "docs/views.md") == []
+
+
+def test_every_mock_scene_is_documented():
+    assert (
+        undocumented([f'"mock:{name}' for name in ugb.mock.scenes.SCENES], "docs/options.md") == []
+    )
 
 
 def test_every_flag_is_documented():
