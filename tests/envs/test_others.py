@@ -40,10 +40,28 @@ def test_a_dict_of_others_leaves_the_rest_to_the_view():
     script = Script({A: [ask(0)], B: [ask(1)]})
     with ugb.make_pool(script, others={B: constant(0)}) as pool:
         assert pool.behaviors == list(pool.recv()) == [A]
-        with pytest.raises(ValueError, match="controls itself"):
-            pool.set_others({A: constant(0)})
+        for name in (A, "A"):
+            with pytest.raises(ValueError, match="would play nobody"):
+                pool.set_others({name: constant(0)})
     with pytest.raises(ValueError, match="would play nobody"):
         ugb.make_pool(script, others=constant(0))
+
+
+def test_mistyped_and_ambiguous_names_are_pointed_out():
+    with ugb.make_pool("mock:line", others={"Lime": constant(0)}) as pool:
+        for _ in range(199):
+            pool.recv()
+            pool.send({"Line": [0]})
+        pool.recv()
+        pool.send({"Line": [0]})
+        with pytest.warns(ugb.UnityWarning, match="Lime"):
+            pool.recv()
+    with pytest.raises(ValueError, match="Lime"):
+        ugb.make_pool(
+            "mock:line", behavior=["Line", "Lime"], spec=ugb.inspect("mock:line", steps=1)
+        )
+    with pytest.raises(ValueError, match="full name"):
+        ugb.make_pool("mock:tag", behavior="Tag")
 
 
 class Remembering:

@@ -83,7 +83,8 @@ def test_a_returning_agent_truncates_the_rest_and_no_reward_is_lost():
     )
     with ugb.make_parallel(script) as env:
         env.reset()
-        obs, rewards, terminated, truncated, _ = env.step(dict.fromkeys(env.agents, 0.0))
+        with pytest.warns(ugb.UnityWarning, match="truncates the rest"):
+            obs, rewards, terminated, truncated, _ = env.step(dict.fromkeys(env.agents, 0.0))
         assert [obs[agent].item() for agent in (A0, A1, A2)] == [9, 6, 2]
         assert env.state().tolist() == [9, 6, 2]
         assert rewards == {A0: 1, A1: 2, A2: 0}
@@ -118,6 +119,8 @@ def test_wrong_actions_send_nothing(actions, error, words):
 
 def test_a_wrong_aec_action_keeps_the_turn():
     with ugb.make_aec(script := Script(*[[ask(1), ask(0)]] * 2)) as env:
+        with pytest.raises(ResetNeeded):
+            env.agent_iter()
         env.reset()
         with pytest.raises(TypeError, match="unusable"):
             env.step(None)
@@ -135,6 +138,13 @@ def test_a_spec_or_agents_declares_late_agents():
         assert env.state().shape == env.state_space.shape == (4,)
     with ugb.make_aec(Script([ask(0)]), agents=3) as env:
         assert env.possible_agents == [A0, A1, A2]
+
+
+def test_the_state_holds_nothing_from_before_a_reset():
+    with ugb.make_parallel(Script([ask(0, [8]), ask(1, [9])], [ask(0, [1])])) as env:
+        env.reset()
+        env.reset()
+        assert env.state().tolist() == [1, 0]
 
 
 def test_without_pettingzoo_the_install_command_is_named(monkeypatch):

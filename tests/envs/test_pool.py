@@ -32,6 +32,7 @@ def test_an_end_is_delivered_without_waiting_for_a_decision():
         pool.send({"a": [[0]]})
         decisions, ends = pool.recv()[A]
         assert decisions.obs.shape == (0, 1)
+        pool.send({A: []})
         assert (ends.obs.item(), ends.reward.item(), ends.truncated.item()) == (9, 1, True)
         decisions, ends = pool.recv()[A]
         assert (decisions.first.item(), decisions.initial_reward.item(), len(ends)) == (True, 2, 0)
@@ -57,6 +58,7 @@ def test_players_can_be_answered_one_at_a_time():
         ({A: [[0], [0]], B: [[0]]}, {A: [0, 5], B: [0]}, r"\[5\] of 'A.*did not ask"),
         ({A: [[0]], B: [[0]]}, {A: [1], B: [0]}, r"\[0\] of 'A.*no action"),
         ({A: [[0], [0]]}, {A: [1, 1]}, "twice"),
+        ({A: [[0], [0]], "A": [[0], [0]]}, None, "twice"),
     ],
 )
 def test_wrong_answers_send_nothing(actions, slots, words):
@@ -68,7 +70,7 @@ def test_wrong_answers_send_nothing(actions, slots, words):
             pool.send(actions, slots)
         assert (script.answers, pool.counts.actions_given) == ([], 0)
         pool.send({A: [[0], [0]], B: [[1]]})
-        with pytest.raises(ValueError, match="0 agents of 'B"):
+        with pytest.raises(ValueError, match="No agent of 'B"):
             pool.send({B: [[1]]})
     assert script.actions(behavior=B) == [[1]]
 

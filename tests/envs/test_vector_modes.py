@@ -110,4 +110,5 @@ def test_normalize_can_be_frozen():
         envs.reset()
         envs.update_running_mean = False
         envs.step(envs.action_space.sample())
+    assert envs.counts.transitions == 12
     assert envs.obs_rms.count == pytest.approx(12, abs=0.01)

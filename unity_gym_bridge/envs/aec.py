@@ -26,6 +26,14 @@ class UnityAECEnv(NamedAgents, AECEnv):  # type: ignore[misc]
         self._rewarded: list[str] = []
         self._line_up(ended=[])
 
+    def agent_iter(self, max_iter: int = 2**63) -> Any:
+        self._require_episode()
+        return super().agent_iter(max_iter)
+
+    def last(self, observe: bool = True) -> Any:
+        self._require_episode()
+        return super().last(observe)
+
     def observe(self, agent: str) -> Observation:
         """A copy of this agent's last observation."""
         return self._observe(agent)

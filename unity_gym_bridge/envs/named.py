@@ -99,10 +99,15 @@ class NamedAgents(View):
         return self._action_spaces[agent]
 
     def state(self) -> Array:
-        """The last observation of each of `possible_agents`, flattened and joined, as float32."""
+        """The last observation of each of `possible_agents`, flattened and joined, as float32.
+
+        An agent that has taken no part in this episode has zeros.
+        """
         parts: list[Any] = [
-            spaces.flatten(self.observation_space(agent), self._observe(agent))
-            for agent in self.possible_agents
+            spaces.flatten(space, self._observe(agent))
+            if agent in self._live or agent in self._last_obs
+            else np.zeros(spaces.flatdim(space))
+            for agent, space in self.observation_spaces.items()
         ]
         return np.concatenate(parts, dtype=np.float32)
 
@@ -212,6 +217,13 @@ class NamedAgents(View):
 
     def _cut(self) -> dict[str, News]:
         """Truncate the live agents. First decisions stay where they are, for the next reset."""
+        if self._live:
+            self._pool.notices.warn_once(
+                "cut",
+                "An agent came back while others were in mid-episode. In PettingZoo a name cannot "
+                "return, so this ends the episode and truncates the rest. If agents respawn on "
+                "their own, make_vec() or make_pool() keeps their episodes whole.",
+            )
         self._last_obs.update({agent: self._observe(agent) for agent in self._live})
         news = {
             agent: News(0.0, False, True, self._info(agent, acting=False)) for agent in self._live

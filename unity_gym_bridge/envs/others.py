@@ -36,7 +36,7 @@ class Others:
 
     def __init__(self, policies: Policies, formats: Formats) -> None:
         self._formats = formats
-        self._warned = False
+        self._warned: set[str] = set()
         self.set(policies)
 
     def set(self, policies: Policies) -> None:
@@ -63,9 +63,13 @@ class Others:
     def warn_if_unplayed(self, roster: Roster) -> None:
         """Say once that some agents stand idle."""
         idle = roster.sanitizer.n_slots - roster.controlled
-        if self._warned or idle <= 0 or self.policy_for(roster.behavior) is not None:
+        if (
+            roster.behavior in self._warned
+            or idle <= 0
+            or self.policy_for(roster.behavior) is not None
+        ):
             return
-        self._warned = True
+        self._warned.add(roster.behavior)
         if roster.controlled:
             problem = (
                 f"{roster.behavior!r} has {roster.sanitizer.n_slots} agents, and make() controls "

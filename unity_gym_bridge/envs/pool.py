@@ -225,7 +225,10 @@ class UnityPoolEnv(View):
                 f"{what} must be a dict by behavior, with keys from {self.behaviors}; got "
                 f"{type(values).__name__}. Nothing was sent."
             )
-        return {self._resolve(name): value for name, value in values.items()}
+        resolved = {self._resolve(name): value for name, value in values.items()}
+        if len(resolved) < len(values):
+            raise ValueError(f"{what} names a behavior twice: {list(values)}. Nothing was sent.")
+        return resolved
 
     def _numbers(self, roster: Roster, slots: IntArray) -> IntArray:
         return slots * self.players + roster.player
@@ -268,6 +271,13 @@ class UnityPoolEnv(View):
             raise ValueError(
                 f"{count} agents of {name!r} asked for a decision, but got no action. Nothing was "
                 "sent."
+            )
+        if not count and _is_empty(actions[name]):
+            return Actions.zeros(self._pool.behavior_specs[name].actions, 0)
+        if not count:
+            raise ValueError(
+                f"No agent of {name!r} waits for an action. Answer each recv() once, with a row "
+                "for each of its decisions. Nothing was sent."
             )
         allowed = self._allowed(name, rosters)
         if allowed is not None and order is not None:
@@ -329,6 +339,12 @@ class UnityPoolEnv(View):
             for index, table in enumerate(like.obs)
         ]
         return self._format(like.behavior).observations.pack(sensors, (rows,))
+
+
+def _is_empty(actions: Any) -> bool:
+    if isinstance(actions, (Mapping, tuple)):
+        return all(map(_is_empty, actions.values() if isinstance(actions, Mapping) else actions))
+    return np.size(actions) == 0
 
 
 def _join(parts: list[Array], dtype: Any, shape: tuple[int, ...] = ()) -> Array:

@@ -15,11 +15,10 @@ from unity_gym_bridge.core.specs import BehaviorSpec
 from unity_gym_bridge.envs.formats import Format, Formats
 from unity_gym_bridge.envs.others import Others, Policies
 from unity_gym_bridge.protocol.statistics import Stat
-from unity_gym_bridge.runtime.control import Control, ManyBehaviors, matching
+from unity_gym_bridge.runtime.control import Control, ManyBehaviors
 from unity_gym_bridge.runtime.counts import Counts
 from unity_gym_bridge.runtime.options import Parameters, PlayerOptions, Settings
 from unity_gym_bridge.runtime.pool import UnityPool
-from unity_gym_bridge.runtime.roster import ALL_SLOTS
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -74,7 +73,7 @@ class View:
 
     def set_others(self, others: Policies) -> None:
         """Replace the policy of the agents that this view does not control, from the next step."""
-        self._refuse_idle_policies(others)
+        self._check_others(others)
         self._others.set(others)
 
     def pop_stats(self) -> dict[str, Stat | str]:
@@ -107,6 +106,7 @@ class View:
             rest["graphics"] = True
         settings = Settings(rest, also_known=ViewOptions.__annotations__)
         self._formats = Formats(flatten_actions=flatten_actions, float_images=settings.float_images)
+        self._control = control
         self._others = Others(others, self._formats)
         self._pool = UnityPool(
             build,
@@ -117,7 +117,7 @@ class View:
             group_reward=group_reward,
         )
         try:
-            self._refuse_idle_policies(others)
+            self._check_others(others)
             yield
             for roster in self._pool.seats[0].rosters.values():
                 self._others.warn_if_unplayed(roster)
@@ -128,17 +128,17 @@ class View:
     def _controlled(self) -> list[str]:
         return [name for name, slots in self._pool.controlled.items() if slots]
 
-    def _refuse_idle_policies(self, others: Policies) -> None:
-        """Raise if a dict of policies names only agents that the view controls itself."""
-        if isinstance(others, Mapping) and others:
-            controlled = self._pool.controlled
-            # A name without a team may also mean a team that has yet to appear.
-            named = [matching(key, list(controlled)) if "?" in str(key) else [] for key in others]
-            if all(names and controlled[names[0]] == ALL_SLOTS for names in named):
-                raise ValueError(
-                    f"others names only {list(others)}, which this env controls itself. Who is "
-                    "controlled is settled by behavior= and others= when the env is opened."
-                )
+    def _check_others(self, others: Policies) -> None:
+        """Refuse policies that could never run, and have the pool watch for mistyped names."""
+        names = list(map(str, others)) if isinstance(others, Mapping) else []
+        covered: list[str | None] = [*names] or [None]
+        if others not in (None, {}) and not any(map(self._control.leaves_out, covered)):
+            raise ValueError(
+                f"others= would play nobody, as this env controls {names or 'every behavior'} "
+                "itself. When you open it, choose its behaviors with behavior=, or pass others as "
+                "a dict by behavior."
+            )
+        self._pool.expect_behaviors([*self._control.wanted, *names])
 
     def _first_frame(self) -> Array | None:
         if self.render_mode == "rgb_array":
@@ -168,11 +168,6 @@ class View:
 def many_behaviors(behavior: str | Sequence[str] | None, options: ViewOptions) -> ManyBehaviors:
     """Who a view over several behaviors controls."""
     others = options.get("others")
-    if behavior is None and others is not None and not isinstance(others, Mapping):
-        raise ValueError(
-            "This view controls every behavior, so others= would play nobody. Say which to "
-            "control with behavior=, or pass others as a dict by behavior."
-        )
     return ManyBehaviors(behavior, list(map(str, others)) if isinstance(others, Mapping) else [])
 
 

@@ -12,6 +12,7 @@ from gymnasium.wrappers.utils import RunningMeanStd
 
 from unity_gym_bridge.core.arrays import Array, BoolArray
 from unity_gym_bridge.envs.observations import Observation
+from unity_gym_bridge.envs.view import View
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -46,6 +47,12 @@ class _ObservationWrapper(VectorWrapper):
             new = new | terminated | truncated
         obs, info = self._process(obs, info, new)
         return obs, reward, terminated, truncated, info
+
+    def __getattr__(self, name: str) -> Any:
+        """Pass on `counts`, `set_parameters` and the other members that every view has."""
+        if name in vars(View) and not name.startswith("_"):
+            return getattr(self.unwrapped, name)
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
 
     def __enter__(self) -> Self:
         return self

@@ -9,6 +9,11 @@ from unity_gym_bridge.runtime.roster import ALL_SLOTS
 
 
 class Control(Protocol):
+    wanted: Sequence[str]  # the behavior names that the user typed
+
+    def leaves_out(self, typed: str | None) -> bool:
+        """Whether `others` may have agents to play under this name, or with None under any."""
+
     def admit(self, names: Sequence[str]) -> dict[str, int]:
         """For behaviors that appear together, how many of each one's slots the view controls."""
 
@@ -50,7 +55,11 @@ class OneBehavior:
         if wanted is not None and not isinstance(wanted, str):
             raise TypeError(f"behavior must be the name of one behavior; got {wanted!r}.")
         self._wanted, self._slots = wanted, slots
+        self.wanted: Sequence[str] = [] if wanted is None else [wanted]
         self.name: str | None = None
+
+    def leaves_out(self, typed: str | None) -> bool:
+        return typed is None or self._slots < ALL_SLOTS or typed != self.name
 
     def admit(self, names: Sequence[str]) -> dict[str, int]:
         if self.name is None and self._wanted is not None:
@@ -79,22 +88,29 @@ class ManyBehaviors:
     ) -> None:
         if isinstance(wanted, str):
             wanted = [wanted]
-        if wanted is not None and not (
-            isinstance(wanted, (list, tuple)) and wanted and all(isinstance(w, str) for w in wanted)
-        ):
+        if wanted is not None and not (isinstance(wanted, (list, tuple)) and wanted):
             raise TypeError(f"behavior must be a name or a list of names; got {wanted!r}.")
-        self._wanted, self._left_to_others = wanted, left_to_others
+        self._chosen = [OneBehavior(name, ALL_SLOTS) for name in wanted or ()]
+        self._left_to_others = left_to_others
+        self.wanted: Sequence[str] = wanted or ()
 
     def admit(self, names: Sequence[str]) -> dict[str, int]:
-        return {name: ALL_SLOTS if self._controls(name) else 0 for name in names}
+        if self._chosen:
+            shares = [one.admit(names) for one in self._chosen]
+            return {name: max(share[name] for share in shares) for name in names}
+        left = {name for typed in self._left_to_others for name in matching(typed, names)}
+        return {name: 0 if name in left else ALL_SLOTS for name in names}
+
+    def leaves_out(self, typed: str | None) -> bool:
+        if self._chosen:
+            return all(one.leaves_out(typed) and typed not in one.wanted for one in self._chosen)
+        return any(
+            typed is None or matching(typed, [left]) or matching(left, [typed])
+            for left in self._left_to_others
+        )
 
     def describe(self) -> str:
-        if self._wanted is not None:
-            return " or ".join(map(repr, self._wanted))
-        rest = f" but {list(self._left_to_others)}" if self._left_to_others else ""
-        return f"any behavior{rest}"
-
-    def _controls(self, name: str) -> bool:
-        if self._wanted is not None:
-            return any(matching(wanted, [name]) for wanted in self._wanted)
-        return not any(matching(left, [name]) for left in self._left_to_others)
+        if self._chosen:
+            return " or ".join(one.describe() for one in self._chosen)
+        rest = f" that others={list(self._left_to_others)} leaves to the view"
+        return "any behavior" + (rest if self._left_to_others else "")

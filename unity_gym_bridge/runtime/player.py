@@ -159,7 +159,7 @@ class UnityPlayer:
 
     def _receive(self) -> dict[str, BatchedStepResult]:
         results = self._wait()
-        for name in results.keys() - self._admitted:
+        for name in sorted(results.keys() - self._admitted):
             self._known.admit(name, self._link.connection.behavior_specs[name], results[name], 0)
             self._admitted.add(name)
         counts = {name: int(np.count_nonzero(~result.done)) for name, result in results.items()}

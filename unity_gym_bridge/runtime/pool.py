@@ -16,7 +16,7 @@ from unity_gym_bridge.protocol.parameters import check_parameters
 from unity_gym_bridge.protocol.statistics import Statistics
 from unity_gym_bridge.runtime.builds import resolve_build
 from unity_gym_bridge.runtime.checks import KnownBehaviors
-from unity_gym_bridge.runtime.control import Control
+from unity_gym_bridge.runtime.control import Control, matching
 from unity_gym_bridge.runtime.counts import Counts
 from unity_gym_bridge.runtime.link import PlayerLink, Results, Stage
 from unity_gym_bridge.runtime.options import SEED_RANGE, Parameters, Settings
@@ -25,6 +25,7 @@ from unity_gym_bridge.runtime.seat import Seat, Until
 from unity_gym_bridge.transport.base import wait_for_any
 
 _MISSING_BEHAVIOR_NOTICE_SECONDS = 3.0
+_MISSING_BEHAVIOR_NOTICE_MESSAGES = 200
 
 
 class UnityPool:
@@ -57,6 +58,8 @@ class UnityPool:
         self._counts = Counts()
         self.notices = Notices()
         self._failed = self._closed = False
+        self._expected: Sequence[str] = ()
+        self._messages_until_notice = 0
         self.controlled = control.admit(list(self.behavior_specs)) if self.behavior_specs else {}
         if self.controlled and not any(self.controlled.values()):
             raise ValueError(
@@ -96,6 +99,12 @@ class UnityPool:
                 add_group_reward=self._group_reward == "add",
             )
         return seat.rosters[behavior]
+
+    def expect_behaviors(self, typed: Sequence[str]) -> None:
+        """Point out names that match no behavior: at once with a spec, or else after a while."""
+        self._expected, self._messages_until_notice = typed, _MISSING_BEHAVIOR_NOTICE_MESSAGES
+        if self.settings.spec is not None and (problem := self._unmatched_names()):
+            raise ValueError(problem)
 
     def choose_seats(self, players: int | Iterable[int] | None) -> list[Seat]:
         if players is None:
@@ -270,6 +279,9 @@ class UnityPool:
     def _deliver(self, seat: Seat, results: Results) -> None:
         if not seat.admitted.issuperset(results):
             self._admit(seat, results)
+        self._messages_until_notice -= 1
+        if not self._messages_until_notice and (problem := self._unmatched_names()):
+            self.notices.warn_once(problem, problem)
         for name, result in results.items():
             roster = seat.rosters[name]
             if seat.reset_due:
@@ -282,6 +294,12 @@ class UnityPool:
                     f"{name!r} earns group reward, which is in info['group_reward'] and not in the "
                     'reward. Pass group_reward="add" to fold it in, or "separate" to silence this.'
                 )
+
+    def _unmatched_names(self) -> str | None:
+        known = list(self.behavior_specs)
+        if unmatched := [name for name in self._expected if not matching(name, known)]:
+            return f"behavior= or others= names {unmatched}, but the scene has only shown {known}."
+        return None
 
     def _admit(self, seat: Seat, results: Results) -> None:
         new = [name for name in results if name not in seat.admitted]
