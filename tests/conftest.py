@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import psutil
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -29,3 +30,11 @@ def peer():
     if not os.environ.get("UGB_PEER"):
         pytest.skip("UGB_PEER does not name the folder of a built C# peer")
     return Path(os.environ["UGB_PEER"])
+
+
+@pytest.fixture
+def loopback_network(monkeypatch):
+    """For Ray and mlagents-envs, which listen on every interface; `make test-all` confines them."""
+    if any(name != "lo" and state.isup for name, state in psutil.net_if_stats().items()):
+        pytest.skip("needs a network namespace that has only loopback")
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")

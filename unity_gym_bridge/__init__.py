@@ -21,6 +21,7 @@ from unity_gym_bridge.envs.multi_agent import make_aec, make_parallel
 from unity_gym_bridge.envs.pool import Decisions, PoolStep, Terminals, UnityPoolEnv, make_pool
 from unity_gym_bridge.envs.single import UnityEnv, make
 from unity_gym_bridge.envs.vector import UnityVectorEnv, make_vec
+from unity_gym_bridge.experience.evaluation import Evaluation, evaluate
 from unity_gym_bridge.protocol.parameters import Gaussian, MultiRange, Uniform
 from unity_gym_bridge.protocol.statistics import Stat
 from unity_gym_bridge.runtime.counts import Counts
@@ -40,6 +41,7 @@ __all__ = [
     "BehaviorSpec",
     "Counts",
     "Decisions",
+    "Evaluation",
     "FileFormatError",
     "Gaussian",
     "LaunchError",
@@ -64,6 +66,7 @@ __all__ = [
     "UnityVectorEnv",
     "UnityWarning",
     "connect",
+    "evaluate",
     "inspect",
     "make",
     "make_aec",

@@ -6,13 +6,16 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from unity_gym_bridge.runtime.options import Settings
 from unity_gym_bridge.transport.base import Transport
 from unity_gym_bridge.transport.find import find_executable
 from unity_gym_bridge.transport.grpc_transport import GrpcTransport
 from unity_gym_bridge.transport.launch import player_command
+
+if TYPE_CHECKING:
+    from unity_gym_bridge.mock import Scene
 
 EDITOR_PORT = 5004
 
@@ -35,18 +38,40 @@ def resolve_build(build: Any, settings: Settings) -> Build:
     """Find what `build` names, so that a wrong one fails before anything starts."""
     if isinstance(build, Build):
         return build
-    if isinstance(build, str):
-        keyword, colon, rest = build.strip().partition(":")
-        keyword = keyword.strip().lower()
-        if keyword == "editor" and not colon:
-            return _editor(settings)
-        if keyword == "mock" and colon:
-            from unity_gym_bridge.mock import load
+    if _keyword(build) == ("editor", None):
+        return _editor(settings)
+    if (scene := mock_scene(build)) is not None:
+        from unity_gym_bridge.mock.transport import MockTransport
 
-            return _mock(load(rest))
+        return Build(lambda index: MockTransport(scene))
     if isinstance(build, (str, os.PathLike)):
         return _executable(build, settings)
-    return _mock(build)
+    raise TypeError(
+        'build must be the path of a Unity build, "editor", "mock:NAME" or a mock scene; got '
+        f"{build!r:.80}."
+    )
+
+
+def mock_scene(build: Any) -> Scene | None:
+    """The mock scene that `build` is or names, if any."""
+    keyword, name = _keyword(build)
+    if isinstance(build, (str, os.PathLike)) and (keyword != "mock" or name is None):
+        return None
+    from unity_gym_bridge.mock import Scene, load  # real builds need not pay for this import
+
+    if name is not None:
+        return load(name)
+    if isinstance(build, type) and issubclass(build, Scene):
+        return build()
+    return build if isinstance(build, Scene) else None
+
+
+def _keyword(build: Any) -> tuple[str, str | None]:
+    """Split "mock:ball" at its colon. A `Path` is never a keyword."""
+    if not isinstance(build, str):
+        return "", None
+    keyword, colon, rest = build.strip().partition(":")
+    return keyword.strip().lower(), rest.strip() if colon else None
 
 
 def _executable(path: str | os.PathLike[str], settings: Settings) -> Build:
@@ -80,17 +105,3 @@ def _editor(settings: Settings) -> Build:
         return GrpcTransport(None, host=settings.host, port=port)
 
     return Build(listen, started_by_user=True)
-
-
-def _mock(scene: Any) -> Build:
-    from unity_gym_bridge.mock import Scene
-    from unity_gym_bridge.mock.transport import MockTransport
-
-    if isinstance(scene, type) and issubclass(scene, Scene):
-        scene = scene()
-    if not isinstance(scene, Scene):
-        raise TypeError(
-            'build must be the path of a Unity build, "editor", "mock:NAME" or a mock scene; got '
-            f"{scene!r:.80}."
-        )
-    return Build(lambda index: MockTransport(scene))

@@ -1,0 +1,1 @@
+"""Per-agent experience, gathered from a pool."""

@@ -1,0 +1,1 @@
+"""One module for each RL library, each with `make(build, **options)`."""
