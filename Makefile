@@ -12,15 +12,31 @@ BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 GENERATED := unity_gym_bridge/protocol/generated
 
-.PHONY: demo test lint test-oracle protos check-protos
+.PHONY: demo test test-all lint test-libraries test-oracle test-beside-mlagents protos check-protos
 
 demo: $(VENV)/.has-package
 	$(BIN)/python -c "from unity_gym_bridge import mock; mock.write_build('ball', 'build/demo')"
 	$(BIN)/ugb run build/demo --seed 0
 
 test: $(VENV)/.has-extra-test
-	$(BIN)/pytest -q --doctest-modules unity_gym_bridge
+	$(BIN)/pytest -q --doctest-modules --doctest-ignore-import-errors unity_gym_bridge
 	$(BIN)/pytest -q -n auto -m "not oracle" $(PYTEST_ARGS)
+
+# Ray and mlagents-envs listen on every interface, so their tests get a network of their own.
+CONFINED := RAY_USAGE_STATS_ENABLED=0 unshare $(if $(filter 0,$(shell id -u)),-n,-rn) \
+	sh -c 'ip link set lo up && exec "$$@"' sh
+NEED_EXTRAS := $(wildcard tests/integrations tests/compat tests/examples tests/export) tests/test_docs.py
+
+test-all: test test-libraries test-oracle test-beside-mlagents
+
+# RLlib pins Gymnasium 1.2.2. The second run puts the newest in its place, without Ray.
+test-libraries: .venv-all/.ready
+	$(CONFINED) .venv-all/bin/pytest -q -n auto -m "not oracle" $(NEED_EXTRAS) tests/envs $(PYTEST_ARGS)
+	PYTHONPATH="$(CURDIR)/.venv-all/newest" $(CONFINED) .venv-all/bin/pytest -q -n auto \
+	-m "not oracle" -k "not rllib and not test_ray" tests/integrations $(PYTEST_ARGS)
+
+test-beside-mlagents: .venv-oracle/.has-package
+	$(CONFINED) .venv-oracle/bin/python -m pytest -q -n auto -m "not oracle" $(PYTEST_ARGS)
 
 lint: $(VENV)/.has-extra-lint
 	$(BIN)/ruff check .
@@ -53,8 +69,20 @@ $(VENV)/.has-package: pyproject.toml
 
 $(VENV)/.has-extra-%: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python $(INSTALL) -e ".[$*]"
+	$(BIN)/python $(INSTALL) -e ".[pettingzoo,$*]"
 	touch $@ $(VENV)/.has-package
+
+# PyTorch comes first, or another package would choose its build.
+.venv-all/.ready: pyproject.toml Makefile
+	$(PYTHON311) -m venv $(@D)
+	$(@D)/bin/python $(INSTALL) torch==2.13.0
+	$(@D)/bin/python $(INSTALL) -e ".[all,gym,test]"
+	$(@D)/bin/python $(INSTALL) --no-deps --upgrade --target $(@D)/newest gymnasium
+	touch $@
+
+.venv-oracle/.has-package: .venv-oracle/.ready pyproject.toml
+	$(@D)/bin/python $(INSTALL) -e ".[mlagents,test]"
+	touch $@
 
 # Later generators write code that protobuf 3.20 cannot load. This one imports pkg_resources.
 .venv-protos/.ready: Makefile

@@ -19,6 +19,7 @@ from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from unity_gym_bridge.core.step_result import BatchedStepResult, StepResult
 from unity_gym_bridge.envs.multi_agent import make_aec, make_parallel
 from unity_gym_bridge.envs.pool import Decisions, PoolStep, Terminals, UnityPoolEnv, make_pool
+from unity_gym_bridge.envs.registration import register_ids as _register_ids
 from unity_gym_bridge.envs.single import UnityEnv, make
 from unity_gym_bridge.envs.vector import UnityVectorEnv, make_vec
 from unity_gym_bridge.experience.evaluation import Evaluation, evaluate
@@ -77,6 +78,8 @@ __all__ = [
     "side_channels",
     "wrappers",
 ]
+
+_register_ids()
 
 
 def __getattr__(name: str) -> Any:

@@ -165,6 +165,28 @@ class View:
         return {"render_modes": ["human"], "render_fps": RENDER_FPS}
 
 
+class ViewMembers:
+    """Gives an adapter the members that every view has, such as `counts` and `set_parameters`.
+
+    Attributes:
+        view: The env of this package that the adapter wraps.
+    """
+
+    view: Any
+
+    def __getattr__(self, name: str) -> Any:
+        if name in vars(View) and not name.startswith("_"):
+            return getattr(self.view, name)
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> Literal[False]:
+        self.close()
+        return False
+
+
 def many_behaviors(behavior: str | Sequence[str] | None, options: ViewOptions) -> ManyBehaviors:
     """Who a view over several behaviors controls."""
     others = options.get("others")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -12,17 +12,15 @@ from gymnasium.wrappers.utils import RunningMeanStd
 
 from unity_gym_bridge.core.arrays import Array, BoolArray
 from unity_gym_bridge.envs.observations import Observation
-from unity_gym_bridge.envs.view import View
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
+from unity_gym_bridge.envs.view import ViewMembers
 
 
-class _ObservationWrapper(VectorWrapper):
+class _ObservationWrapper(ViewMembers, VectorWrapper):
     """Converts each batch of observations, and each of `info["final_obs"]` in the same way."""
 
     def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
         super().__init__(env)
+        self.view = env.unwrapped
         space = env.single_observation_space
         boxes = dict(space.items()) if isinstance(space, spaces.Dict) else {None: space}
         if not all(isinstance(box, spaces.Box) for box in boxes.values()):
@@ -47,19 +45,6 @@ class _ObservationWrapper(VectorWrapper):
             new = new | terminated | truncated
         obs, info = self._process(obs, info, new)
         return obs, reward, terminated, truncated, info
-
-    def __getattr__(self, name: str) -> Any:
-        """Pass on `counts`, `set_parameters` and the other members that every view has."""
-        if name in vars(View) and not name.startswith("_"):
-            return getattr(self.unwrapped, name)
-        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: Any) -> Literal[False]:
-        self.close()
-        return False
 
     def _set_space(self, space: spaces.Space[Any]) -> None:
         self.single_observation_space = space

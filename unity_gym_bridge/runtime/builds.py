@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from unity_gym_bridge.core.errors import LaunchError
+from unity_gym_bridge.runtime.base_env import BaseEnvTransport, is_base_env
 from unity_gym_bridge.runtime.options import Settings
 from unity_gym_bridge.transport.base import Transport
 from unity_gym_bridge.transport.find import find_executable
@@ -40,6 +42,8 @@ def resolve_build(build: Any, settings: Settings) -> Build:
         return build
     if _keyword(build) == ("editor", None):
         return _editor(settings)
+    if is_base_env(build):
+        return _base_env(build, settings)
     if (scene := mock_scene(build)) is not None:
         from unity_gym_bridge.mock.transport import MockTransport
 
@@ -47,8 +51,8 @@ def resolve_build(build: Any, settings: Settings) -> Build:
     if isinstance(build, (str, os.PathLike)):
         return _executable(build, settings)
     raise TypeError(
-        'build must be the path of a Unity build, "editor", "mock:NAME" or a mock scene; got '
-        f"{build!r:.80}."
+        'build must be the path of a Unity build, "editor", "mock:NAME", a mock scene or an '
+        f"open mlagents_envs environment; got {build!r:.80}."
     )
 
 
@@ -90,6 +94,20 @@ def _executable(path: str | os.PathLike[str], settings: Settings) -> Build:
         return GrpcTransport(command, host=settings.host, port=port)
 
     return Build(launch)
+
+
+def _base_env(env: Any, settings: Settings) -> Build:
+    unused = [env]
+
+    def take(index: int) -> Transport:
+        if not unused:
+            raise LaunchError(
+                "An open mlagents_envs environment is one player, and cannot be started again. "
+                "Pass the build's path instead."
+            )
+        return BaseEnvTransport(unused.pop(), send_engine=settings.engine_was_given)
+
+    return Build(take, started_by_user=True)
 
 
 def _editor(settings: Settings) -> Build:

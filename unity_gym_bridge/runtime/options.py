@@ -77,6 +77,7 @@ class Settings:
         )
         self.graphics = check_flag("graphics", given("graphics", False))
         self.engine = _merge_engine(options)
+        self.engine_was_given = bool(given("engine") or given("time_scale"))
         self.num_areas = check_count("num_areas", given("num_areas", 1))
         self.parameters = check_parameters(given("parameters", {}))
         self._side_channels = given("side_channels", ())

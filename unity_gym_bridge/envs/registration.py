@@ -1,0 +1,49 @@
+"""Ids for `gymnasium.make` and `gymnasium.make_vec`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import gymnasium
+
+from unity_gym_bridge.core.arguments import check_count
+from unity_gym_bridge.envs.vector import UnityVectorEnv
+
+# Spelled out, so that importing the package does not load the scenes.
+MOCK_IDS: dict[str, dict[str, Any]] = {
+    "Ball": {},
+    "Grid": {},
+    "Line": {},
+    "Tag": {"behavior": "Tag?team=0"},
+    "TicTacToe": {},
+}
+
+
+def register_ids() -> None:
+    """Register "ugb/Build-v0", which takes `build=`, and an id for each mock scene."""
+    mocks = {name: {"build": f"mock:{name.lower()}", **rest} for name, rest in MOCK_IDS.items()}
+    for name, options in {"Build": {}, **mocks}.items():
+        if f"ugb/{name}-v0" not in gymnasium.registry:
+            gymnasium.register(
+                f"ugb/{name}-v0",
+                entry_point="unity_gym_bridge:UnityEnv",
+                vector_entry_point=f"{__name__}:make_rows",
+                nondeterministic=name == "Build",  # a game need not draw from Unity's seed
+                kwargs=options,
+            )
+
+
+def make_rows(build: Any, num_envs: int = 1, **options: Any) -> UnityVectorEnv:
+    """Launch as many players as give `num_envs` rows. Gymnasium's default, 1, means one player."""
+    num_envs = check_count("num_envs", num_envs)
+    envs = UnityVectorEnv(build, **options)
+    if num_envs in (1, envs.num_envs):
+        return envs
+    envs.close()
+    players, left_over = divmod(num_envs, envs.agents)
+    if left_over or "players" in options:
+        raise ValueError(
+            f"num_envs is {num_envs}, but each player has {envs.agents} agents, and each agent is "
+            f"a row. Pass either a multiple of {envs.agents}, or players=."
+        )
+    return UnityVectorEnv(build, players=players, **options)
