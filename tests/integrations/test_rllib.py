@@ -1,0 +1,236 @@
+"""The env, and RLlib's own episodes filled from it. Nothing here starts Ray."""
+
+import importlib
+import sys
+
+import numpy as np
+import pytest
+
+pytest.importorskip("ray.rllib")
+
+from gymnasium import spaces
+from gymnasium.error import ResetNeeded
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from ray.rllib.core.rl_module import validate_module_id
+from ray.rllib.env.env_context import EnvContext
+from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
+from ray.rllib.utils.pre_checks.env import check_multiagent_environments
+
+import unity_gym_bridge as ugb
+from tests.support.ledger import Generated, Ledger, Tape, generated_scenes
+from tests.support.scripted import A, Script, ask, end, floats, png
+from unity_gym_bridge.integrations import rllib
+
+A0, A1, A2 = (f"{A}_{n}" for n in range(3))
+
+
+def zeros(agents):
+    return {agent: [0.0] for agent in agents}
+
+
+def play(env, tape, steps, has_ended):
+    """Tells the tape what arrives, and returns the finished episodes as RLlib stores them."""
+    episodes, over = [], True
+    for _ in range(steps):
+        if over:
+            obs, infos = env.reset()
+            for agent, seen in obs.items():
+                if tape.is_open(life(seen)) and not tape.is_waiting(life(seen)):
+                    tape.padded(life(seen), seen, infos[agent]["initial_reward"])
+                else:
+                    tape.decided(life(seen), seen, 0, infos[agent]["initial_reward"])
+            tape.check_counts(env.counts)
+            episode = MultiAgentEpisode(
+                observation_space=env.observation_spaces,
+                action_space=env.action_spaces,
+                agent_to_module_mapping_fn=rllib.policy_mapping_fn,
+            )
+            episode.add_env_reset(observations=obs, infos=infos)
+        asking = [agent for agent in obs if infos[agent]["acting"]]
+        assert set(asking) == episode.get_agents_to_act()
+        actions = {agent: np.float32([tape.choose(life(obs[agent]))]) for agent in asking}
+        obs, rewards, terminateds, truncateds, infos = env.step(actions)
+        episode.add_env_step(
+            obs, actions, rewards, infos, terminateds=terminateds, truncateds=truncateds
+        )
+        assert set(obs) <= set(env.agents) <= set(env.possible_agents)
+        for agent, seen in obs.items():
+            news, initial = (life(seen), seen, rewards[agent]), infos[agent]["initial_reward"]
+            if not infos[agent]["acting"] and has_ended(seen):
+                tape.ended(*news, truncateds.get(agent, truncateds["__all__"]), initial)
+            elif not tape.is_open(life(seen)) or tape.has_moved(life(seen), seen):
+                tape.decided(*news, initial)
+            else:
+                tape.padded(*news)
+                tape.abandon(life(seen))
+        over = terminateds["__all__"] or truncateds["__all__"]
+        assert episode.is_done == over
+        if over:
+            episodes.append(episode)
+        else:
+            tape.check_counts(env.counts)
+    if over:
+        obs, infos = env.reset()
+        for agent, seen in obs.items():
+            if not tape.is_open(life(seen)) or tape.is_waiting(life(seen)):
+                tape.decided(life(seen), seen, 0, infos[agent]["initial_reward"])
+    return episodes
+
+
+def life(obs):
+    return int(obs[5]), int(obs[0]), int(obs[1])
+
+
+@settings(max_examples=40)
+@given(generated_scenes() | generated_scenes(teams=2), st.sampled_from([1, 2, 8]))
+def test_nothing_is_lost_and_rllib_stores_the_truth(scene, lives):
+    tape = Tape(scene.stale_terminals)
+    with rllib.make(scene, seed=0, lives=lives) as env:
+        episodes = play(env, tape, 40, scene.has_ended)
+        tape.check_counts(env.counts)
+        assert env.counts.reward_dropped == 0 or env.counts.terminals_dropped
+    ledger = Ledger.of_scene(scene)
+    tape.check_ledger(ledger)
+    for stored in (one for episode in episodes for one in episode.agent_episodes.values()):
+        obs = np.array(stored.get_observations())
+        (key,) = set(map(life, obs))
+        assert stored.is_done
+        assert not stored.is_terminated or ledger.ends[key][1] is False
+        if not scene.stale_terminals:
+            assert stored.get_rewards() == np.diff(obs[:, 4]).tolist()
+            if key in ledger.ends and obs[-1, 2] == len(ledger.actions[key]):
+                assert stored.is_terminated != ledger.ends[key][1]
+
+
+@pytest.mark.parametrize("name", ["ball", "grid", "line", "tag", "tictactoe"])
+def test_rllibs_checker_passes(name):
+    spec = ugb.inspect(f"mock:{name}", steps=20)
+    flatten = {"flatten_observations": True} if name == "grid" else {}
+    with rllib.make(f"mock:{name}", spec=spec, group_reward="add", **flatten) as env:
+        check_multiagent_environments(env)
+        obs, _ = env.reset()
+        assert all(env.get_observation_space(agent).contains(obs[agent]) for agent in obs)
+        policies = rllib.policy_ids(spec.behaviors)
+        assert set(map(rllib.policy_mapping_fn, env.possible_agents)) == policies
+    assert len(policies) == len(spec.behaviors)
+    for policy in policies:
+        validate_module_id(policy, error=True)
+
+
+def test_the_checker_passes_when_an_agent_ends_at_once():
+    with rllib.make(Script([ask(1), ask(2)], [end(1), ask(2)])) as env:
+        check_multiagent_environments(env)
+
+
+def test_r33_agents_end_at_their_own_times():
+    script = Script(
+        [ask(1), ask(2), ask(3)],
+        [end(1, [10], 1.0), ask(2)],
+        [end(3, [30], limit=True), ask(2)],
+        [end(2, [20])],
+    )
+    with rllib.make(script) as env:
+        assert env.get_observation_space(A0).shape == env.get_action_space(A0).shape == (1,)
+        obs, rewards, terminateds, truncateds, _ = env.step(zeros(env.reset()[0]))
+        assert (obs, rewards) == ({A0: [10], A1: [2]}, {A0: 1, A1: 0})
+        assert terminateds == {A0: True, A1: False, "__all__": False}
+        obs, _, terminateds, truncateds, _ = env.step(zeros([A1]))
+        assert (obs, truncateds) == ({A2: [30], A1: [2]}, {A2: True, A1: False, "__all__": False})
+        obs, _, terminateds, truncateds, _ = env.step(zeros([A1]))
+        assert (obs, terminateds) == ({A1: [20]}, {A1: True, "__all__": True})
+
+
+def test_a_respawn_gets_a_new_name():
+    with rllib.make(Script([ask(1), ask(2)], [end(1, [10]), ask(1, [11])])) as env:
+        assert env.step(zeros(env.reset()[0]))[0] == {A0: [10], A2: [11]}
+
+
+def test_successors_of_the_last_agent_wait_for_reset():
+    with rllib.make(Script([ask(1)], [end(1, [10]), ask(2)])) as env:
+        obs, _, terminateds, _, _ = env.step(zeros(env.reset()[0]))
+        assert (obs, terminateds["__all__"]) == ({A0: [10]}, True)
+        with pytest.raises(ResetNeeded):
+            env.step({})
+        assert env.reset()[0] == {A0: [2]}
+
+
+def test_when_names_run_out_the_rest_get_a_last_observation():
+    with rllib.make(Script([ask(1), ask(2)], [end(1, [10]), ask(3)]), lives=1) as env:
+        obs, _, terminateds, truncateds, _ = env.step(zeros(env.reset()[0]))
+        assert obs == {A0: [10], A1: [2]}
+        assert terminateds == {A0: True, A1: False, "__all__": False}
+        assert truncateds == {A0: False, "__all__": True}
+        assert env.counts.abandoned == 1
+
+
+def test_a_late_behavior_needs_a_spec():
+    messages = [ask(1)], {A: [ask(1)], "B?team=0": [ask(2)]}
+    with rllib.make(Script(*messages)) as env, pytest.raises(ugb.UnityError, match="spec="):
+        env.step(zeros(env.reset()[0]))
+    with rllib.make(Script(*messages), spec=ugb.inspect(Script(*messages), steps=2)) as env:
+        assert list(env.step(zeros(env.reset()[0]))[0]) == [A0, "B?team=0_0"]
+
+
+def test_more_agents_than_names_need_a_spec():
+    with rllib.make(Script([ask(1)], [ask(1), ask(2)]), lives=1) as env:
+        env.step(zeros(env.reset()[0]))
+        with pytest.raises(ugb.UnityError, match=r"2 agents at once.*spec="):
+            env.reset()
+
+
+def test_observations_suit_the_default_encoders():
+    camera = png(np.full((4, 4, 3), 255, np.uint8), (4, 4, 3))
+
+    def first(*sensors, **options):
+        with rllib.make(Script([ask(1, list(sensors))]), **options) as env:
+            obs = env.reset()[0][A0]
+            assert env.get_observation_space(A0).contains(obs)
+            return obs, env.get_observation_space(A0)
+
+    assert first(floats([1], "z"), floats([[2], [3]], "a"))[0].tolist() == [1, 2, 3]
+    assert first(camera)[1] == spaces.Box(0, 1, (4, 4, 3), np.float32)
+    with pytest.raises(ValueError, match="flatten_observations=True"):
+        first(camera, floats([1]))
+    assert first(camera, floats([1]), flatten_observations=True)[0].shape == (49,)
+    assert isinstance(first(camera, floats([1]), flatten_observations=False)[1], spaces.Dict)
+
+
+def test_every_env_of_every_runner_keeps_its_own_seed():
+    def tags():
+        contexts = [EnvContext({"build": Generated(), "seed": 3}, i) for i in (1, 1, 2)]
+        envs = list(map(rllib.UnityMultiAgentEnv, contexts))
+        for env in envs:
+            check_multiagent_environments(env)  # as each runner does, with the seed 42
+        found = [next(iter(env.reset()[0].values()))[5] for env in envs]
+        for env in envs:
+            env.close()
+        return found
+
+    assert len(set(tags())) == 3
+    assert tags() == tags()
+
+
+@pytest.mark.parametrize("actions", [{}, {A0: [np.nan]}, {A0: [0], "nobody": [0]}])
+def test_bad_actions_send_nothing(actions):
+    with rllib.make(Script([ask(1)], [ask(1)])) as env:
+        env.reset()
+        with pytest.raises(ValueError, match=r"A\?team=0_0|nobody"):
+            env.step(actions)
+        env.step(zeros([A0, A1]))
+        assert (env.counts.transitions, env.counts.ignored) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("config", "fix"), [({}, '"build"'), ({"build": "mock:line", "players": 2}, "num_env_runners")]
+)
+def test_a_bad_config_names_the_fix(config, fix):
+    with pytest.raises(ValueError, match=fix):
+        rllib.UnityMultiAgentEnv(config)
+
+
+def test_a_missing_extra_names_its_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray.rllib.env.multi_agent_env", None)
+    monkeypatch.delitem(sys.modules, rllib.__name__)
+    with pytest.raises(ImportError, match=r"unity-gym-bridge\[ray\]"):
+        importlib.import_module(rllib.__name__)
