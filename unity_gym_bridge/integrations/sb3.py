@@ -1,0 +1,372 @@
+"""Stable-Baselines3 and sb3-contrib: every agent of a behavior as a row of a `VecEnv`."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from gymnasium import spaces
+
+from unity_gym_bridge.core.arrays import Array
+from unity_gym_bridge.core.errors import warn
+from unity_gym_bridge.core.extras import needs_extra
+from unity_gym_bridge.envs.formats import Format, Formats
+from unity_gym_bridge.envs.observations import Observation
+from unity_gym_bridge.envs.vector import UnityVectorEnv
+from unity_gym_bridge.envs.view import ViewOptions
+from unity_gym_bridge.protocol.statistics import Stat
+
+with needs_extra("sb3"):
+    import torch
+    from stable_baselines3.common.base_class import BaseAlgorithm
+    from stable_baselines3.common.callbacks import BaseCallback
+    from stable_baselines3.common.monitor import Monitor, ResultsWriter
+    from stable_baselines3.common.vec_env import VecEnv
+    from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+__all__ = ["StatsCallback", "UnityVecEnv", "as_policy", "make"]
+
+_MIN_IMAGE_SIDE = 36  # what the three convolutions of the default CNN need
+_INFO_KEYS = ("acting", "group_reward", "initial_reward", "restarted")
+_VIEW_MEMBERS = (
+    "behavior", "behavior_specs", "counts", "parameters",
+    "pop_stats", "set_others", "set_parameters",
+)  # fmt: skip
+_ACTION_SPACES: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(
+        ("PPO", "A2C", "TRPO", "RecurrentPPO"), (spaces.Box, spaces.Discrete, spaces.MultiDiscrete)
+    ),
+    **dict.fromkeys(("SAC", "TD3", "DDPG", "TQC", "CrossQ"), (spaces.Box,)),
+    **dict.fromkeys(("DQN", "QRDQN"), (spaces.Discrete,)),
+    "MaskablePPO": (spaces.Discrete, spaces.MultiDiscrete),
+    "ARS": (spaces.Box, spaces.Discrete),
+}
+
+
+def make(
+    build: Any,
+    *,
+    algorithm: type[BaseAlgorithm] | str | None = None,
+    monitor_file: str | os.PathLike[str] | None = None,
+    players: int = 1,
+    behavior: str | None = None,
+    agents: int | None = None,
+    uneven: Literal["pad", "raise"] = "pad",
+    **options: Unpack[ViewOptions],
+) -> UnityVecEnv:
+    """Launch a build as a monitored `VecEnv`, with one row per agent of every player.
+
+    Hybrid actions become one `Box`, as with `flatten_actions=True`. Several discrete branches stay
+    `MultiDiscrete` unless that option is given.
+
+    Args:
+        build: The path of a Unity build, "editor", "mock:NAME" or a mock scene.
+        algorithm: The class that will train, or its name, to check that it takes these actions.
+        monitor_file: Where to write each episode's return, for SB3's `load_results`.
+        players: As for `make_vec`.
+        behavior: As for `make_vec`.
+        agents: As for `make_vec`.
+        uneven: As for `make_vec`. SB3 learns from a padded step as from any other.
+        **options: See docs/options.md.
+
+    Raises:
+        ValueError: SB3, or this algorithm, cannot take the scene. The message says what would.
+    """
+    name = None if algorithm is None else _algorithm_name(algorithm)
+    if "autoreset_mode" in options:
+        raise TypeError("Leave out autoreset_mode: a VecEnv always resets in the same step.")
+    view_type = UnityVectorEnv if "flatten_actions" in options else _FlatHybridView
+    view = view_type(
+        build, players=players, behavior=behavior, agents=agents, uneven=uneven, **options
+    )
+    try:
+        _check_actions(view.single_action_space, name)
+        _check_images(view.single_observation_space)
+        return UnityVecEnv(view, monitor_file)
+    except BaseException:
+        view.close()
+        raise
+
+
+class UnityVecEnv(VecEnv):
+    """What `make` returns. It has the view's own members too, such as `set_parameters`.
+
+    `info["episode"]` holds Unity's own return, with the initial reward, and the number of
+    decisions, without padded steps. A `VecMonitor` on top would overwrite both.
+
+    Attributes:
+        view: The `make_vec` environment underneath. SB3's wrappers pass this attribute through.
+        sensor_keys: For each key of the view's `Dict` observation, the key that SB3 sees. They
+            differ where PyTorch would refuse the name for a module.
+    """
+
+    def __init__(
+        self, view: UnityVectorEnv, monitor_file: str | os.PathLike[str] | None = None
+    ) -> None:
+        self.view = view
+        space = view.single_observation_space
+        self.sensor_keys: dict[str, str] = {}
+        if isinstance(space, spaces.Dict):
+            self.sensor_keys = _module_names(space.keys())
+            space = spaces.Dict([(self.sensor_keys[key], box) for key, box in space.items()])
+        super().__init__(view.num_envs, space, view.single_action_space)
+        self.metadata["render_fps"] = view.metadata["render_fps"]
+        self._masks: Array | None = None
+        self._actions: Any = None
+        self._returns = np.zeros(self.num_envs)
+        self._lengths = np.zeros(self.num_envs, np.int64)
+        self._opened_at = time.time()
+        self._writer = None
+        if monitor_file is not None:
+            self._writer = ResultsWriter(
+                os.fspath(monitor_file), {"t_start": self._opened_at, "env_id": view.behavior}
+            )
+
+    def reset(self) -> Observation:
+        """Begin episodes, with what `seed` and `set_options` have stored."""
+        options = self._options[0]
+        if any(other != options for other in self._options):
+            self._reset_options()
+            raise ValueError("Unity resets whole scenes: give set_options() one dict for all rows.")
+        obs, info = self.view.reset(seed=self._seeds[0], options=options)
+        self._reset_seeds()
+        self._reset_options()
+        self._returns[:] = self._lengths[:] = 0
+        self.reset_infos = self._take_info(info)
+        return _rename(obs, self.sensor_keys)
+
+    def step_async(self, actions: Array) -> None:
+        self._actions = actions
+
+    def step_wait(self) -> VecEnvStepReturn:
+        obs, rewards, terminated, truncated, info = self.view.step(self._actions)
+        dones = terminated | truncated
+        self._returns += rewards
+        # Close the old episodes first: this step's initial reward belongs to the new ones.
+        episodes = {row: self._close_episode(row) for row in np.flatnonzero(dones).tolist()}
+        infos = self._take_info(info)
+        for row_info, cut_short in zip(infos, truncated.tolist(), strict=True):
+            row_info["TimeLimit.truncated"] = cut_short
+        for row, episode in episodes.items():
+            infos[row]["episode"] = episode
+            infos[row]["terminal_observation"] = _rename(info["final_obs"][row], self.sensor_keys)
+        return _rename(obs, self.sensor_keys), rewards.astype(np.float32), dones, infos
+
+    def close(self) -> None:
+        """End the players. Closing again does nothing."""
+        self.view.close()
+        if self._writer is not None:
+            self._writer.close()
+
+    def get_images(self) -> list[Any]:
+        return list(self.view.render() or [None] * self.num_envs)
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        """The view's attribute, once for each of these rows."""
+        rows = self._get_indices(indices)
+        if attr_name == "action_masks" and not isinstance(self.action_space, spaces.Box):
+            return [lambda row=row: self._mask(row) for row in rows]
+        owner = self if attr_name in ("observation_space", "action_space") else self.view
+        return [getattr(owner, attr_name) for _ in rows]
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        """Set an attribute of the view, which all rows share."""
+        self._require_all_rows(f"set_attr({attr_name!r})", indices)
+        setattr(self.view, attr_name, value)
+
+    def env_method(
+        self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
+    ) -> list[Any]:
+        """Give each row's `action_masks`, or call a method of the view once for all rows."""
+        methods = self.get_attr(method_name, indices)
+        if method_name == "action_masks":
+            return [method() for method in methods]
+        if method_name not in ("pop_stats", "render"):
+            self._require_all_rows(f"{method_name}()", indices)
+        return [methods[0](*args, **kwargs)] * len(methods) if methods else []
+
+    def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
+        """True for `Monitor`, so that `evaluate_policy` reads the returns in `info`."""
+        return [wrapper_class is Monitor for _ in self._get_indices(indices)]
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _VIEW_MEMBERS:
+            return getattr(self.view, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self.close()
+
+    def _take_info(self, info: dict[str, Any]) -> list[dict[str, Any]]:
+        self._masks = info.get("action_mask")
+        self._returns += info["initial_reward"]
+        self._lengths += info["acting"]
+        columns = [info[key].tolist() for key in _INFO_KEYS]
+        return [dict(zip(_INFO_KEYS, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def _close_episode(self, row: int) -> dict[str, float]:
+        episode = {
+            "r": float(self._returns[row]),
+            "l": int(self._lengths[row]),
+            "t": round(time.time() - self._opened_at, 6),
+        }
+        self._returns[row] = self._lengths[row] = 0
+        if self._writer is not None:
+            self._writer.write_row(episode)
+        return episode
+
+    def _mask(self, row: int) -> Array:
+        if self._masks is not None:
+            return np.array(self._masks[row], np.bool_)
+        return np.ones(spaces.flatdim(self.action_space), np.bool_)
+
+    def _require_all_rows(self, what: str, indices: VecEnvIndices) -> None:
+        if set(self._get_indices(indices)) != set(range(self.num_envs)):
+            raise ValueError(
+                f"{what} affects all rows, so leave out indices=. To set parameters in some "
+                "players only, call set_parameters(values, players=...)."
+            )
+
+
+class StatsCallback(BaseCallback):
+    """Logs the game's statistics as `game/NAME`, to TensorBoard and SB3's CSV and JSON logs.
+
+    Each point sums up what the game recorded since the last one, in the way that the game asked
+    for. This calls `pop_stats`, so other callers get only what came after the last rollout.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._unwritten: dict[str, Stat] = {}
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _on_rollout_end(self) -> None:
+        for name, stat in self.training_env.env_method("pop_stats")[0].items():
+            key = f"game/{name}"
+            if isinstance(stat, Stat):
+                # Off-policy algorithms end many rollouts between two writes of the log.
+                if key in self.logger.name_to_value and (old := self._unwritten.get(key)):
+                    stat = replace(stat, count=old.count + stat.count, total=old.total + stat.total)
+                self._unwritten[key] = stat
+            # The console's table shortens names, and raises when two then look alike.
+            value = stat.value if isinstance(stat, Stat) else stat
+            self.logger.record(key, value, exclude=("stdout", "log"))
+
+
+def as_policy(
+    model: BaseAlgorithm, *, deterministic: bool = True
+) -> Callable[[Observation, Array | None], Array]:
+    """A model as the `policy(obs, mask)` that `evaluate` and `others=` take.
+
+    It applies the masks for `MaskablePPO`, and the model's `VecNormalize` if it has one. For
+    hybrid actions, open the env that calls it with `flatten_actions=True`.
+    """
+    if hasattr(model.policy, "lstm_actor"):
+        raise ValueError(
+            "as_policy() would lose a recurrent model's memory between steps. Write an object "
+            "with act(obs, mask, slots, first) that keeps the state of each slot."
+        )
+    takes_masks = "action_masks" in inspect.signature(model.predict).parameters
+
+    def policy(obs: Observation, mask: Array | None = None) -> Array:
+        if isinstance(obs, dict):
+            obs = _rename(obs, _module_names(obs))
+        if (normalizer := model.get_vec_normalize_env()) is not None:
+            obs = normalizer.normalize_obs(obs)
+        masks: dict[str, Any] = {"action_masks": mask} if takes_masks else {}
+        return np.asarray(model.predict(obs, deterministic=deterministic, **masks)[0])
+
+    return policy
+
+
+class _FlatHybridView(UnityVectorEnv):
+    """Flattens only hybrid actions, which show only once the build is running."""
+
+    def _format(self, behavior: str) -> Format:
+        spec = self.behavior_specs[behavior]
+        if not spec.actions.continuous_size:
+            return super()._format(behavior)
+        formats = Formats(flatten_actions=True, float_images=self._pool.settings.float_images)
+        return formats.of(behavior, spec)
+
+
+def _module_names(keys: Iterable[str]) -> dict[str, str]:
+    names = {key: key for key in keys}
+    modules = torch.nn.ModuleDict()
+    for key in names:
+        name = key
+        while hasattr(modules, name) or (name != key and name in names.values()):
+            name += "_"
+        names[key] = name
+    return names
+
+
+def _rename(obs: Observation, keys: dict[str, str]) -> Observation:
+    return {keys[key]: value for key, value in obs.items()} if keys else obs
+
+
+def _algorithm_name(algorithm: type | str) -> str:
+    known = {name.lower(): name for name in _ACTION_SPACES}
+    given = [c.__name__ for c in algorithm.__mro__] if isinstance(algorithm, type) else [algorithm]
+    for name in given:
+        if (key := "".join(filter(str.isalnum, str(name).lower()))) in known:
+            return known[key]
+    raise ValueError(
+        f"algorithm must be one of {', '.join(_ACTION_SPACES)}, or a subclass; got {algorithm!r}. "
+        "Leave it out to skip the check."
+    )
+
+
+def _check_actions(space: spaces.Space[Any], algorithm: str | None) -> None:
+    if isinstance(space, spaces.Dict):
+        raise ValueError(
+            "Stable-Baselines3 takes no Dict actions, and these agents have both continuous and "
+            "discrete ones. Pass flatten_actions=True, or leave that option out."
+        )
+    if algorithm is None or isinstance(space, _ACTION_SPACES[algorithm]):
+        return
+    able = ", ".join(name for name, kinds in _ACTION_SPACES.items() if isinstance(space, kinds))
+    fix = f"Choose another algorithm=: {able}."
+    if isinstance(space, spaces.MultiDiscrete) and spaces.Discrete in _ACTION_SPACES[algorithm]:
+        fix = "Pass flatten_actions=True to make the branches one Discrete."
+    raise ValueError(f"{algorithm} cannot take these agents' actions, {space}. {fix}")
+
+
+def _check_images(space: spaces.Space[Any]) -> None:
+    boxes: Any = space.spaces if isinstance(space, spaces.Dict) else {"": space}
+    for key, box in boxes.items():
+        if len(box.shape) != 3:
+            continue
+        height, width, channels = box.shape
+        sensor = f"The sensor {key!r}" if key else "The sensor"
+        if box.dtype != np.uint8:
+            if key and not box.is_bounded():
+                warn(
+                    f"{sensor} sends {box.shape} as floats, which MultiInputPolicy flattens "
+                    "without a CNN. If it is a camera, set its compression to PNG in Unity."
+                )
+            continue
+        if min(height, width) < _MIN_IMAGE_SIDE:
+            problem = f"its CNN needs at least {_MIN_IMAGE_SIDE}x{_MIN_IMAGE_SIDE} pixels"
+        elif height <= min(width, channels):
+            problem = "it would take the height, as the smallest axis, for the channels"
+        else:
+            continue
+        raise ValueError(
+            f"{sensor} is {height}x{width} with {channels} channels, which Stable-Baselines3 "
+            f'cannot take as an image: {problem}. Pass images="float", which MlpPolicy and '
+            "MultiInputPolicy read as a flat vector, or enlarge the sensor in Unity."
+        )
