@@ -106,8 +106,7 @@ def test_nothing_is_lost_and_rllib_stores_the_truth(scene, lives):
 @pytest.mark.parametrize("name", ["ball", "grid", "line", "tag", "tictactoe"])
 def test_rllibs_checker_passes(name):
     spec = ugb.inspect(f"mock:{name}", steps=20)
-    flatten = {"flatten_observations": True} if name == "grid" else {}
-    with rllib.make(f"mock:{name}", spec=spec, group_reward="add", **flatten) as env:
+    with rllib.make(f"mock:{name}", spec=spec, group_reward="add") as env:
         check_multiagent_environments(env)
         obs, _ = env.reset()
         assert all(env.get_observation_space(agent).contains(obs[agent]) for agent in obs)

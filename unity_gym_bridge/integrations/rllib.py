@@ -87,7 +87,7 @@ def policy_mapping_fn(agent_id: Any, episode: Any = None, **kwargs: Any) -> str:
     return policy_ids(agent_id.rpartition("_")[0]).pop()
 
 
-class UnityMultiAgentEnv(View, MultiAgentEnv):
+class UnityMultiAgentEnv(View, MultiAgentEnv):  # type: ignore[misc]
     """Shows only the agents that asked or ended, and calls each life "<behavior>_<number>".
 
     `env_config` holds "build" and any option of `make`. In RLlib, env j of runner i has the seed
