@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import unity_gym_bridge as ugb
+from tests.support.extras import skipping_missing_extras
 from unity_gym_bridge.cli import main
 from unity_gym_bridge.envs.view import View, ViewOptions
 
@@ -44,7 +45,8 @@ def users_folder(tmp_path, monkeypatch):
 @pytest.mark.filterwarnings("error::unity_gym_bridge.UnityWarning")
 @pytest.mark.parametrize("code", found_in_pages(r"^```python\n((?s:.*?))^```"))
 def test_python_block_runs(code):
-    exec(code, {"__name__": "__main__"})
+    with skipping_missing_extras():
+        exec(code, {"__name__": "__main__"})
 
 
 @pytest.mark.usefixtures("users_folder")

@@ -5,6 +5,7 @@ from gymnasium.vector.utils import batch_space
 
 import unity_gym_bridge
 from tests.cli.scenes import Shifts, Worker
+from tests.support.extras import skipping_missing_extras
 from unity_gym_bridge import SceneSpec, mock
 
 pytestmark = pytest.mark.filterwarnings("ignore::unity_gym_bridge.UnityWarning")
@@ -20,7 +21,8 @@ def play(line, steps=40):
     Returns its behavior and number of rows, or for a view of all behaviors the function's name.
     """
     names = {"ugb": unity_gym_bridge}
-    exec(line, names)
+    with skipping_missing_extras():
+        exec(line, names)
     function = line.partition("ugb.")[2].partition("(")[0]
     with names[line.split()[0]] as env:
         env.reset()

@@ -149,6 +149,6 @@ def test_the_state_holds_nothing_from_before_a_reset():
 
 def test_without_pettingzoo_the_install_command_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "pettingzoo", None)
-    monkeypatch.delitem(sys.modules, "unity_gym_bridge.envs.aec", raising=False)
+
     with pytest.raises(ImportError, match=r"pip install .*\[pettingzoo\]"):
         ugb.make_aec("mock:line")

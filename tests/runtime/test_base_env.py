@@ -54,7 +54,8 @@ def test_an_open_env_gives_what_its_build_gives(tmp_path, scene):
 
 class Echoing(type(ugb.mock.load("line"))):
     def on_message(self, channel, payload):
-        self.send_message(channel, payload)
+        if channel == ECHO:
+            self.send_message(channel, payload)
 
 
 @pytest.mark.parametrize("through_upstream", [True, False])

@@ -141,11 +141,15 @@ def _as_rows(
     expected = (*batch, width)
     try:
         array = np.asarray(values)
+        if array.dtype == object and array.ndim:  # NumPy 1.23 lets ragged lists through
+            array = np.array(values, np.float64)
     except ValueError as error:
         raise ValueError(
             f"The {what}s have rows of different lengths; expected shape {expected}. Nothing was "
             "sent."
         ) from error
+    except TypeError:
+        pass  # reported below
     if array.dtype.kind not in "biuf":
         raise TypeError(
             f"The {what} must be numbers of shape {expected}; got {values!r:.80}. Nothing was sent."

@@ -30,8 +30,9 @@ def make_parallel(
         agents: How many agents of each behavior to list in `possible_agents` from the start.
         **options: See docs/options.md.
     """
-    with needs_extra("pettingzoo"):
-        from unity_gym_bridge.envs.parallel import UnityParallelEnv
+    _require_pettingzoo()
+    from unity_gym_bridge.envs.parallel import UnityParallelEnv
+
     return UnityParallelEnv(build, behavior=behavior, agents=agents, **options)
 
 
@@ -46,6 +47,16 @@ def make_aec(
 
     It takes the same arguments as `make_parallel`.
     """
-    with needs_extra("pettingzoo"):
-        from unity_gym_bridge.envs.aec import UnityAECEnv
+    _require_pettingzoo()
+    from unity_gym_bridge.envs.aec import UnityAECEnv
+
     return UnityAECEnv(build, behavior=behavior, agents=agents, **options)
+
+
+def _require_pettingzoo() -> None:
+    with needs_extra("pettingzoo"):
+        import pettingzoo
+
+        # mlagents-envs installs 1.15, whose API is another.
+        if tuple(map(int, pettingzoo.__version__.split(".")[:2])) < (1, 24):
+            raise ImportError(f"PettingZoo {pettingzoo.__version__} is older than 1.24")
