@@ -1,7 +1,7 @@
 """Train with Stable-Baselines3's PPO, and save the model and a learning curve.
 
 python examples/train_sb3.py                                    # a mock scene, without Unity
-python examples/train_sb3.py --build mock:grid --steps 24000    # a camera and action masks
+python examples/train_sb3.py --build mock:grid --steps 12000    # a camera and action masks
 python examples/train_sb3.py --build builds/MyGame --players 4 --steps 1000000
 """
 

@@ -96,7 +96,7 @@ def make(
         raise
 
 
-class UnityVecEnv(VecEnv):
+class UnityVecEnv(VecEnv):  # type: ignore[misc]
     """What `make` returns. It has the view's own members too, such as `set_parameters`.
 
     `info["episode"]` holds Unity's own return, with the initial reward, and the number of
@@ -239,7 +239,7 @@ class UnityVecEnv(VecEnv):
             )
 
 
-class StatsCallback(BaseCallback):
+class StatsCallback(BaseCallback):  # type: ignore[misc]
     """Logs the game's statistics as `game/NAME`, to TensorBoard and SB3's CSV and JSON logs.
 
     Each point sums up what the game recorded since the last one, in the way that the game asked
