@@ -78,6 +78,11 @@ class UnityPlayer:
         return self._link.connection.package_version
 
     @property
+    def capabilities(self) -> Mapping[str, bool]:
+        """What the player says that it supports. All false before protocol 1.0.0."""
+        return MappingProxyType(self._link.connection.capabilities)
+
+    @property
     def parameters(self) -> Parameters:
         """The environment parameters set so far."""
         return MappingProxyType(self._parameters)

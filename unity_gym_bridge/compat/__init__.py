@@ -1,0 +1,97 @@
+"""The API of mlagents-envs 1.1.0, so that an existing script changes only its imports.
+
+`UnityToGymWrapper` and `UnityGymException` are here too, and need the `gym` extra.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from unity_gym_bridge.compat.channels import EngineConfigurationChannel
+from unity_gym_bridge.compat.environment import BaseEnv, UnityEnvironment
+from unity_gym_bridge.compat.exceptions import (
+    UnityActionException,
+    UnityCommunicationException,
+    UnityCommunicatorStoppedException,
+    UnityEnvironmentException,
+    UnityException,
+    UnityObservationException,
+    UnityPolicyException,
+    UnitySideChannelException,
+    UnityTimeOutException,
+    UnityWorkerInUseException,
+)
+from unity_gym_bridge.compat.specs import (
+    ActionSpec,
+    ActionTuple,
+    AgentId,
+    BehaviorMapping,
+    BehaviorName,
+    BehaviorSpec,
+    DimensionProperty,
+    GroupId,
+    ObservationSpec,
+    ObservationType,
+)
+from unity_gym_bridge.compat.steps import DecisionStep, DecisionSteps, TerminalStep, TerminalSteps
+from unity_gym_bridge.side_channels import (
+    EngineConfig,
+    EnvironmentParametersChannel,
+    FloatPropertiesChannel,
+    IncomingMessage,
+    OutgoingMessage,
+    RawBytesChannel,
+    SideChannel,
+    StatsAggregationMethod,
+    StatsSideChannel,
+)
+
+if TYPE_CHECKING:
+    from unity_gym_bridge.compat.gym_base import UnityGymException as UnityGymException
+    from unity_gym_bridge.compat.gym_wrapper import UnityToGymWrapper as UnityToGymWrapper
+
+# The two Gym names are left out, so that `import *` works without gym.
+__all__ = [
+    "ActionSpec",
+    "ActionTuple",
+    "AgentId",
+    "BaseEnv",
+    "BehaviorMapping",
+    "BehaviorName",
+    "BehaviorSpec",
+    "DecisionStep",
+    "DecisionSteps",
+    "DimensionProperty",
+    "EngineConfig",
+    "EngineConfigurationChannel",
+    "EnvironmentParametersChannel",
+    "FloatPropertiesChannel",
+    "GroupId",
+    "IncomingMessage",
+    "ObservationSpec",
+    "ObservationType",
+    "OutgoingMessage",
+    "RawBytesChannel",
+    "SideChannel",
+    "StatsAggregationMethod",
+    "StatsSideChannel",
+    "TerminalStep",
+    "TerminalSteps",
+    "UnityActionException",
+    "UnityCommunicationException",
+    "UnityCommunicatorStoppedException",
+    "UnityEnvironment",
+    "UnityEnvironmentException",
+    "UnityException",
+    "UnityObservationException",
+    "UnityPolicyException",
+    "UnitySideChannelException",
+    "UnityTimeOutException",
+    "UnityWorkerInUseException",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("UnityToGymWrapper", "UnityGymException"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from unity_gym_bridge.compat import gym_wrapper
+
+    return getattr(gym_wrapper, name)

@@ -1,0 +1,198 @@
+"""What both eras of `UnityEnvironment` share: launching, pending actions and errors."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from gymnasium.error import ResetNeeded
+
+from unity_gym_bridge.compat import exceptions
+from unity_gym_bridge.core import errors
+from unity_gym_bridge.core.actions import Actions, check_actions
+from unity_gym_bridge.core.specs import BehaviorSpec
+from unity_gym_bridge.core.step_result import BatchedStepResult
+from unity_gym_bridge.protocol.side_channels import IncomingMessage, ids
+from unity_gym_bridge.runtime.builds import resolve_build
+from unity_gym_bridge.runtime.options import SEED_RANGE, PlayerOptions, Settings
+from unity_gym_bridge.runtime.player import connect
+
+
+class Session:
+    """A `UnityPlayer` that keeps its last message and collects the actions that answer it.
+
+    Args:
+        port: None for a free one, or for the Editor's.
+        hang_up: What to raise when the player closes the connection.
+    """
+
+    def __init__(
+        self,
+        file_name: Any,
+        *,
+        worker_id: int,
+        port: int | None,
+        seed: int,
+        graphics: bool,
+        timeout: float,
+        args: Sequence[str] | None,
+        side_channels: Sequence[Any] | None,
+        hang_up: type[exceptions.UnityException],
+        log_folder: str | os.PathLike[str] | None = None,
+        num_areas: int = 1,
+    ) -> None:
+        if file_name is None and worker_id != 0:
+            raise exceptions.UnityEnvironmentException(
+                f"file_name=None means the Editor, which is worker 0; got worker_id={worker_id}."
+            )
+        self._worker_id, self._hang_up = worker_id, hang_up
+        self._settings_sent: dict[tuple[int, bytes | str], bytes] = {}
+        self._sent_own_messages = False
+        self._pending: dict[str, Actions] = {}
+        self.results: dict[str, BatchedStepResult] = {}
+        with self._translated(exceptions.UnityEnvironmentException):
+            self._options = PlayerOptions(
+                port=port,
+                graphics=graphics,
+                timeout=timeout,
+                connect_timeout=timeout,
+                args=args or (),
+                side_channels=side_channels or (),
+                num_areas=num_areas,
+                time_scale=None,
+                images="float",
+            )
+            settings = Settings(self._options)
+            self._channels = settings.side_channels(1)[0]
+            self._options["side_channels"] = self._channels
+            self._options["args"] = _log_flag(log_folder, worker_id, settings.args) + settings.args
+            # A script's own port flag stands, if it can know which port we listen on.
+            own = {"--port", "--mlagents-port"} if port else {"--port"}
+            own &= set(settings.args)
+            self._options["port_flags"] = [flag for flag in settings.port_flags if flag not in own]
+            self._build = resolve_build(
+                "editor" if file_name is None else file_name, Settings(self._options)
+            )
+        self._launch(seed)
+
+    def reset(self) -> None:
+        self._exchange(None)
+
+    def step(self) -> None:
+        """Send the pending actions, and zeros for the rest. The first step is a reset."""
+        self._exchange({name: self._actions(name) for name in self.results} or None)
+
+    def spec(self, name: str) -> BehaviorSpec:
+        if name not in self.results:
+            known = list(self.results) or "none until the first reset()"
+            raise exceptions.UnityActionException(
+                f"There is no behavior {name!r}; this player has {known}."
+            )
+        return self.player.behavior_specs[name]
+
+    def set_actions(self, name: str, actions: Any) -> None:
+        """Set the actions of the entries that are not done."""
+        self._pending[name] = self._check(name, actions, len(self._asking(name)))
+
+    def set_action(self, name: str, agent_id: int, action: Any) -> None:
+        """Set one agent's action, given as a batch of one."""
+        checked, asking = self._check(name, action, 1), self._asking(name)
+        if agent_id not in asking:
+            raise IndexError(f"Agent {agent_id} is not among those that asked to act: {asking}.")
+        for pending, given in zip(self._actions(name), checked, strict=True):
+            pending[asking.index(agent_id)] = given[0]
+
+    def relaunch(self, seed: int) -> bool:
+        """Start anew with this seed and the settings sent so far, unless the user started it."""
+        if self._build.started_by_user:
+            return False
+        if self._sent_own_messages:
+            errors.warn(
+                "A seed relaunches the player. Engine settings, parameters and float properties "
+                "are sent again, but earlier messages on the game's own side channels are not."
+            )
+        self.player.close()
+        self._launch(seed)
+        for (index, _), payload in reversed(self._settings_sent.items()):
+            self._channels[index].message_queue.insert(0, bytearray(payload))
+        return True
+
+    def _launch(self, seed: int) -> None:
+        self.results, self._pending, self._sent_own_messages = {}, {}, False
+        with self._translated(exceptions.UnityEnvironmentException):
+            self._options["seed"] = None if seed is None else seed % SEED_RANGE
+            self.player = connect(self._build, **self._options)
+
+    def _exchange(self, actions: dict[str, Actions] | None) -> None:
+        self._remember_settings()
+        with self._translated(exceptions.UnitySideChannelException):
+            self.results = self.player.reset() if actions is None else self.player.step(actions)
+        self._pending = {}
+
+    def _remember_settings(self) -> None:
+        """Keep the newest message about each setting, for `relaunch`."""
+        for index, channel in enumerate(self._channels):
+            channel_id = getattr(channel, "channel_id", None)
+            for payload in map(bytes, channel.message_queue):
+                if channel_id not in (ids.ENGINE, ids.PARAMETERS, ids.FLOAT_PROPERTIES):
+                    self._sent_own_messages = True
+                    break
+                is_engine = channel_id == ids.ENGINE
+                key = index, payload[:4] if is_engine else IncomingMessage(payload).read_string()
+                self._settings_sent.pop(key, None)
+                self._settings_sent[key] = payload
+
+    def _asking(self, name: str) -> list[int]:
+        self.spec(name)
+        result = self.results[name]
+        return list(result.agent_id[~result.done].tolist())
+
+    def _actions(self, name: str) -> Actions:
+        if name not in self._pending:
+            self._pending[name] = Actions.zeros(self.spec(name).actions, len(self._asking(name)))
+        return self._pending[name]
+
+    def _check(self, name: str, actions: Any, rows: int) -> Actions:
+        try:
+            return check_actions(self.spec(name).actions, actions, (rows,))
+        except (TypeError, ValueError) as error:
+            raise exceptions.UnityActionException(f"Behavior {name!r}: {error}") from error
+
+    @contextmanager
+    def _translated(self, bad_value: type[exceptions.UnityException]) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            raise bad_value(str(error)) from error
+        except (errors.UnityError, ResetNeeded) as error:
+            raise self._translate(error, bad_value) from error
+
+    def _translate(self, error: Exception, stage: type[Exception]) -> Exception:
+        text = str(error)
+        if isinstance(error, errors.LaunchError) and "already in use" in text:
+            return exceptions.UnityWorkerInUseException(self._worker_id)
+        if isinstance(error, errors.PlayerTimeoutError):
+            return exceptions.UnityTimeOutException(f"{text} (Here both limits are timeout_wait=.)")
+        if isinstance(error, errors.PlayerExitedError) and error.exit_code is None:
+            return self._hang_up(text)
+        if isinstance(error, errors.NonFiniteError):
+            return exceptions.NonFiniteException(text)
+        launching = stage is exceptions.UnityEnvironmentException
+        if isinstance(error, errors.ProtocolError) and not launching:
+            if text.startswith("Side channel"):
+                return exceptions.UnitySideChannelException(text)
+            return exceptions.UnityCommunicationException(text)
+        return exceptions.UnityEnvironmentException(text)
+
+
+def _log_flag(
+    folder: str | os.PathLike[str] | None, worker_id: int, args: Sequence[str]
+) -> tuple[str, ...]:
+    if not folder or "-logfile" in map(str.lower, args):
+        return ()
+    path = Path(folder).expanduser().absolute()
+    path.mkdir(parents=True, exist_ok=True)
+    return "-logFile", str(path / f"Player-{worker_id}.log")
