@@ -1,0 +1,128 @@
+import inspect
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("tianshou")
+
+import numpy as np
+import torch
+from gymnasium.error import ResetNeeded
+from tianshou.algorithm.algorithm_base import Policy
+from tianshou.data import Batch, Collector, VectorReplayBuffer
+
+import unity_gym_bridge as ugb
+from tests.support.ledger import Body, Generated, Ledger
+from tests.support.scripted import Script, ask, end, floats
+from unity_gym_bridge.integrations.tianshou import make
+from unity_gym_bridge.mock.scenes.line import Walker
+
+
+@pytest.fixture(params=["box", "dict"])
+def truth(request, monkeypatch):
+    """Gives the ledger's bodies one sensor or two, and reads the truth from an observation."""
+    if request.param == "box":
+        return np.asarray
+    observe, sensors = Body.observe, [ugb.SensorSpec(name, (6,)) for name in ("a", "b")]
+    monkeypatch.setattr(Body, "spec", ugb.BehaviorSpec(sensors, ugb.ActionSpec(1)))
+    monkeypatch.setattr(Body, "observe", lambda body: [observe(body)] * 2)
+    return lambda obs: np.asarray(obs["b"])
+
+
+def check_transitions(scene, *columns):
+    ledger, ends = Ledger.of_scene(scene), set()
+    for obs, action, reward, after, terminated, truncated in zip(*columns, strict=True):
+        episode = int(obs[5]), int(obs[0]), int(obs[1])
+        taken = ledger.actions[episode]
+        assert taken[int(obs[2])] == action
+        assert after.tolist() == [*obs[:2], obs[2] + 1, action, obs[4] + reward, obs[5]]
+        last = episode in ledger.ends and after[2] == len(taken)
+        cut = last and ledger.ends[episode][1]
+        assert (terminated, truncated) == (last and not cut, cut)
+        ends.add((bool(terminated), bool(truncated)))
+    assert len(ends) == 3
+
+
+def test_autoreset_mode_is_refused():
+    with pytest.raises(ValueError, match="Leave autoreset_mode out"):
+        make("mock:line", autoreset_mode="next_step")
+
+
+@pytest.mark.parametrize("blind", [False, True])
+def test_the_example_learns_only_from_observations(blind, monkeypatch):
+    torch.set_num_threads(1)
+    if blind:
+        monkeypatch.setattr(Walker, "observe", lambda walker: [0, 0])
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/train_tianshou.py"))
+    policy = example["train"]("mock:line", seed=0, steps=2560, players=8)
+    monkeypatch.undo()  # the expert needs to see
+    result = ugb.evaluate("mock:line", lambda obs, mask: policy(obs * (not blind), mask), seed=0)
+    print(result)
+    assert result.score < 0.3 if blind else result.score >= 0.8
+
+
+class Noise(Policy):
+    def forward(self, batch, state=None):
+        return Batch(act=np.random.randint(1, 64, (len(batch.obs), 1)) / 64)
+
+
+@pytest.mark.parametrize("amount", [{"n_step": 60}, {"n_episode": 2}, {"n_episode": 7}])
+def test_the_buffer_holds_the_truth(truth, amount):
+    scene = Generated(periods=(1, 1, 1))
+    with make(scene, seed=0) as envs:
+        buffer = VectorReplayBuffer(3000, 3)
+        collector = Collector(Noise(action_space=envs.single_action_space), envs, buffer)
+        collector.reset()
+        for _ in range(6):
+            collector.collect(**amount)
+        counts = envs.counts
+    kept, _ = buffer.sample(0)
+    columns = truth(kept.obs), kept.act[:, 0], kept.rew, truth(kept.obs_next)
+    check_transitions(scene, *columns, kept.terminated, kept.truncated)
+    assert (counts.transitions, counts.reward_in_transitions) == (len(kept), kept.rew.sum())
+    assert counts.actions_given == counts.transitions + counts.abandoned
+    assert (counts.abandoned > 0) == ("n_episode" in amount)
+
+
+def test_a_left_out_row_gets_an_allowed_action_and_cannot_rejoin():
+    asks = [ask(1), ask(2, action_mask=[True, False, False])]
+    build = Script(asks, asks, continuous=0, branches=(3,))
+    with make(build) as envs:
+        obs, _ = envs.reset()
+        assert obs[1]["mask"].tolist() == [0, 1, 1]
+        assert obs[1] in envs.observation_space[1]
+        envs.step([2], [0])
+        assert build.actions() == [[2], [1]]
+        with pytest.raises(ResetNeeded, match="left out"):
+            envs.step([2, 2])
+
+
+def test_all_rows_ending_together_does_not_reset_unity():
+    build = Script([ask(1), ask(2)], [end(1, [5]), end(2, [6]), ask(1, [7]), ask(2, [8])])
+    with make(build) as envs:
+        envs.reset()
+        assert envs.step(np.zeros((2, 1)))[0].tolist() == [[5], [6]]
+        assert envs.reset([0, 1])[0].tolist() == [[7], [8]]
+        assert len(build.answers) == 1
+
+
+def test_masks_can_stay_out_of_the_observation():
+    with make("mock:line", masks=False) as envs:
+        obs, infos = envs.reset()
+    assert obs.shape == (1, 2)
+    assert infos[0]["action_mask"].tolist() == [1, 1, 1]
+
+
+def test_hybrid_actions_need_flattening():
+    build = Script([ask(1, [floats([0])])], branches=(2,))
+    with pytest.raises(ValueError, match="flatten_actions=True"):
+        make(build, flatten_actions=False)
+    assert build.players[0].closed
+
+
+def test_a_missing_library_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tianshou.data", None)
+    with pytest.raises(ImportError, match=r"unity-gym-bridge\[tianshou\]"):
+        runpy.run_path(inspect.getfile(make))

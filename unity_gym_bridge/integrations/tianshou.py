@@ -1,0 +1,183 @@
+"""Tianshou: every agent of a behavior as one env of a vector env that `Collector` takes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.error import ResetNeeded
+from gymnasium.vector.utils import create_empty_array
+
+from unity_gym_bridge.core.arguments import check_flag
+from unity_gym_bridge.core.arrays import Array, BoolArray
+from unity_gym_bridge.core.extras import needs_extra
+from unity_gym_bridge.envs.vector import UnityVectorEnv, make_vec
+from unity_gym_bridge.envs.view import View
+from unity_gym_bridge.runtime.counts import Counts
+
+with needs_extra("tianshou"):
+    from tianshou.data import to_numpy
+
+__all__ = ["UnityTianshouEnv", "make"]
+
+
+def make(
+    build: Any, *, masks: bool = True, flatten_actions: bool = True, **options: Any
+) -> UnityTianshouEnv:
+    """Launch a build for Tianshou's `Collector`.
+
+    Args:
+        build: The path of a Unity build, "editor", "mock:NAME" or a mock scene.
+        masks: With `Discrete` actions, observe `{"obs", "mask"}`, as the DQN family expects. Turn
+            it off for other algorithms; the mask stays in `info["action_mask"]`.
+        flatten_actions: On by default, since Tianshou's policies return one array.
+        **options: As for `make_vec`, except `autoreset_mode`.
+    """
+    masks = check_flag("masks", masks)
+    if "autoreset_mode" in options:
+        raise ValueError("Tianshou resets ended rows itself. Leave autoreset_mode out.")
+    view = make_vec(build, autoreset_mode="disabled", flatten_actions=flatten_actions, **options)
+    if isinstance(view.single_action_space, spaces.Dict):
+        view.close()
+        raise ValueError(
+            f"Tianshou cannot take the hybrid actions of {view.behavior!r} as a Dict. Use "
+            "flatten_actions=True."
+        )
+    return UnityTianshouEnv(view, masks=masks)
+
+
+class UnityTianshouEnv:
+    """A synchronous vector env in Tianshou's manner.
+
+    Unity cannot pause one agent, so rows that a step leaves out get zero actions (the first allowed
+    choice). `counts` has those as abandoned, and such rows cannot step again until all are reset,
+    which `collect(n_episode=...)` does when it ends.
+
+    Attributes:
+        view: The vector env underneath. `pop_stats` and the like are passed on to it.
+        single_observation_space: For one agent; `observation_space` is a list of it.
+        single_action_space: Likewise.
+    """
+
+    is_async = False
+
+    def __init__(self, view: UnityVectorEnv, *, masks: bool) -> None:
+        self.view, self.env_num = view, view.num_envs
+        observed, self.single_action_space = view.single_observation_space, view.single_action_space
+        self._masks = False
+        has_branches = view.behavior_specs[view.behavior].actions.discrete_branches
+        if masks and has_branches and isinstance(self.single_action_space, spaces.Discrete):
+            self._masks = True
+            mask = spaces.MultiBinary(int(self.single_action_space.n))
+            observed = spaces.Dict(obs=observed, mask=mask)
+        self.single_observation_space = observed
+        self.observation_space = [observed] * self.env_num
+        self.action_space = [self.single_action_space] * self.env_num
+        self._info: dict[str, Any] = {}
+        self._left_out: BoolArray = np.zeros(self.env_num, np.bool_)
+        self._waiting = self._left_out.copy()  # rows whose action has had no outcome yet
+        self._unseen_transitions, self._unseen_reward = 0, 0.0
+
+    def __len__(self) -> int:
+        return self.env_num
+
+    def __getattr__(self, name: str) -> Any:
+        if name in vars(View) and not name.startswith("_"):
+            return getattr(self.view, name)
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+
+    def __enter__(self) -> UnityTianshouEnv:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self.view.close()
+
+    @property
+    def counts(self) -> Counts:
+        """The view's counts, with what happened to left-out rows as abandoned and dropped."""
+        counts = self.view.counts
+        counts.transitions -= self._unseen_transitions
+        counts.abandoned += self._unseen_transitions
+        counts.reward_in_transitions -= self._unseen_reward
+        counts.reward_dropped += self._unseen_reward
+        return counts
+
+    def reset(
+        self, env_id: Any = None, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Array, Array]:
+        """Reset every row, or show the next episode of the ended rows in `env_id`."""
+        rows, chosen = self._choose(env_id)
+        if not chosen.all():
+            self._refuse_left_out(chosen)
+        options = {**(options or {}), "reset_mask": chosen}
+        obs, self._info = self.view.reset(seed=seed, options=options)
+        self._left_out[rows] = self._waiting[rows] = False
+        return self._show(obs, self._info, rows)
+
+    def step(self, action: Any, id: Any = None) -> tuple[Array, Array, Array, Array, Array]:
+        """Act in the rows `id`, or in all. A row that ends shows its last observation."""
+        rows, chosen = self._choose(id)
+        self._refuse_left_out(chosen)
+        if not self._info:
+            raise ResetNeeded("Call reset() before step().")
+        actions = self._with_fillers(np.asarray(to_numpy(action)), rows)
+        obs, reward, terminated, truncated, info = self.view.step(actions)
+        ended = terminated | truncated
+        self._waiting |= self._info["acting"]
+        answered = self._waiting & (ended | info["acting"])
+        self._waiting &= ~answered
+        self._info, self._left_out = info, ~chosen
+        self._unseen_transitions += int(np.count_nonzero(answered & ~chosen))
+        self._unseen_reward += float(reward[~chosen].sum())
+        if (ended & ~chosen).any():
+            _, self._info = self.view.reset(options={"reset_mask": ended & ~chosen})
+        shown, infos = self._show(obs, info, rows)
+        return shown, reward[rows], terminated[rows], truncated[rows], infos
+
+    def render(self) -> Any:
+        """In `rgb_array` mode, the first camera's frame for each row."""
+        return self.view.render()
+
+    def _choose(self, ids: Any) -> tuple[Array, BoolArray]:
+        rows = np.arange(self.env_num) if ids is None else np.atleast_1d(ids)
+        chosen = np.zeros(self.env_num, np.bool_)
+        chosen[rows] = True
+        return rows, chosen
+
+    def _refuse_left_out(self, chosen: BoolArray) -> None:
+        if (stale := np.flatnonzero(chosen & self._left_out)).size:
+            raise ResetNeeded(
+                f"The rows {stale.tolist()} were left out of a step, and Unity went on without "
+                "them. Call reset() for all rows first."
+            )
+
+    def _with_fillers(self, given: Array, rows: Array) -> Array:
+        if len(given) != len(rows):
+            raise ValueError(f"Expected actions for {len(rows)} rows; got {len(given)}.")
+        space = self.single_action_space
+        fillers: Any = create_empty_array(space, self.env_num)
+        mask = self._info.get("action_mask")
+        if mask is not None and isinstance(space, spaces.Discrete):
+            fillers = mask.argmax(axis=1)
+        elif mask is not None and isinstance(space, spaces.MultiDiscrete):
+            branches = np.split(mask, np.cumsum(space.nvec)[:-1], axis=1)
+            fillers = np.stack([branch.argmax(axis=1) for branch in branches], axis=1)
+        # Widen the type, so that the view sees and refuses a fractional choice.
+        actions: Array = fillers.astype(np.result_type(fillers, given))
+        actions[rows] = given.reshape(actions[rows].shape)
+        return actions
+
+    def _show(self, obs: Any, info: dict[str, Any], rows: Array) -> tuple[Array, Array]:
+        if self._masks:
+            obs = {"obs": obs, "mask": info["action_mask"]}
+        public = {key: value for key, value in info.items() if not key.startswith("_")}
+        return _by_row(obs, rows), _by_row({**public, "env_id": np.arange(self.env_num)}, rows)
+
+
+def _by_row(batch: Any, rows: Array) -> Array:
+    """These rows of an array, or of a dict of arrays as an array of dicts."""
+    if not isinstance(batch, dict):
+        return np.asarray(batch[rows])
+    columns = [_by_row(column, rows) for column in batch.values()]
+    return np.array([dict(zip(batch, row, strict=True)) for row in zip(*columns, strict=True)])
