@@ -1,3 +1,6 @@
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -48,3 +51,9 @@ def test_the_four_value_api_seeds_and_renders():
         np.testing.assert_array_equal(env.render("rgb_array"), second)
         np.testing.assert_array_equal(env.reset(seed=4), first)
         assert not np.array_equal(first, second)
+
+
+def test_the_example_ends_with_a_good_score(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["train_gym.py"])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/train_gym.py"))
+    assert float(capsys.readouterr().out.rpartition("score: ")[2]) > 0.8
