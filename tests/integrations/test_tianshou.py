@@ -126,3 +126,26 @@ def test_a_missing_library_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "tianshou.data", None)
     with pytest.raises(ImportError, match=r"unity-gym-bridge\[tianshou\]"):
         runpy.run_path(inspect.getfile(make))
+
+
+@pytest.mark.parametrize("masks", [False, True])
+def test_sensor_names_that_tianshou_would_misread_are_changed(masks):
+    names = ["obs", "obs_", "mask", "shape", "keys", "speed"]
+    asks = [ask(1, [floats([value], name) for value, name in enumerate(names)])]
+    with make(Script(asks, asks, continuous=0, branches=(2,)), masks=masks) as envs:
+        for obs in envs.reset()[0], envs.step([0])[0]:
+            assert obs[0] in envs.single_observation_space
+            sensors = Batch(obs).obs if masks else Batch(obs)
+            keys = ["obs__", "obs_", "mask_", "shape_", "keys_", "speed"]
+            assert [getattr(sensors, key).item() for key in keys] == list(range(6))
+            assert not {"obs", "mask"} & set(sensors.keys())
+
+
+def test_seed_applies_to_the_next_reset_only():
+    with make("mock:ball") as envs:
+        expected = envs.reset(seed=3)[0]
+        envs.step(np.zeros((len(envs), 2)))
+        envs.seed(3)
+        assert np.array_equal(envs.reset()[0], expected)
+        envs.step(np.zeros((len(envs), 2)))
+        assert not np.array_equal(envs.reset()[0], expected)

@@ -138,3 +138,20 @@ def test_a_missing_library_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "torchrl.data", None)
     with pytest.raises(ImportError, match=r"unity-gym-bridge\[torchrl\]"):
         runpy.run_path(inspect.getfile(make))
+
+
+def test_sensor_names_that_torchrl_refuses_are_changed():
+    names = ["shape", "shape_", "device", "dtype", "space", "keys", "done", "reward"]
+    asks = [ask(1, [floats([value], name) for value, name in enumerate(names)])]
+    with make(Script(asks, asks, asks)) as env:
+        seen = env.rollout(2)["next", "observation"]
+    keys = ["shape__", "shape_", "device_", "dtype_", "space_", "keys", "done", "reward"]
+    assert [seen[key][0, -1].item() for key in keys] == list(range(8))
+
+
+def test_a_with_block_closes_the_players():
+    build = Script([ask(1)])
+    with make(build) as env:
+        assert env.counts.transitions == 0
+    assert env.is_closed
+    assert build.players[0].closed

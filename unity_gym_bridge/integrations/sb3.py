@@ -18,7 +18,7 @@ from unity_gym_bridge.core.extras import needs_extra
 from unity_gym_bridge.envs.formats import Format, Formats
 from unity_gym_bridge.envs.observations import Observation
 from unity_gym_bridge.envs.vector import UnityVectorEnv
-from unity_gym_bridge.envs.view import ViewOptions
+from unity_gym_bridge.envs.view import ViewMembers, ViewOptions
 from unity_gym_bridge.protocol.statistics import Stat
 
 with needs_extra("sb3"):
@@ -30,16 +30,12 @@ with needs_extra("sb3"):
     from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 if TYPE_CHECKING:
-    from typing_extensions import Self, Unpack
+    from typing_extensions import Unpack
 
 __all__ = ["StatsCallback", "UnityVecEnv", "as_policy", "make"]
 
 _MIN_IMAGE_SIDE = 36  # what the three convolutions of the default CNN need
 _INFO_KEYS = ("acting", "group_reward", "initial_reward", "restarted")
-_VIEW_MEMBERS = (
-    "behavior", "behavior_specs", "counts", "parameters",
-    "pop_stats", "set_others", "set_parameters",
-)  # fmt: skip
 _ACTION_SPACES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(
         ("PPO", "A2C", "TRPO", "RecurrentPPO"), (spaces.Box, spaces.Discrete, spaces.MultiDiscrete)
@@ -96,7 +92,7 @@ def make(
         raise
 
 
-class UnityVecEnv(VecEnv):  # type: ignore[misc]
+class UnityVecEnv(ViewMembers, VecEnv):  # type: ignore[misc]
     """What `make` returns. It has the view's own members too, such as `set_parameters`.
 
     `info["episode"]` holds Unity's own return, with the initial reward, and the number of
@@ -108,10 +104,12 @@ class UnityVecEnv(VecEnv):  # type: ignore[misc]
             differ where PyTorch would refuse the name for a module.
     """
 
+    view: UnityVectorEnv
+
     def __init__(
         self, view: UnityVectorEnv, monitor_file: str | os.PathLike[str] | None = None
     ) -> None:
-        self.view = view
+        self.view, self.behavior = view, view.behavior
         space = view.single_observation_space
         self.sensor_keys: dict[str, str] = {}
         if isinstance(space, spaces.Dict):
@@ -196,17 +194,6 @@ class UnityVecEnv(VecEnv):  # type: ignore[misc]
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
         """True for `Monitor`, so that `evaluate_policy` reads the returns in `info`."""
         return [wrapper_class is Monitor for _ in self._get_indices(indices)]
-
-    def __getattr__(self, name: str) -> Any:
-        if name in _VIEW_MEMBERS:
-            return getattr(self.view, name)
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: Any) -> None:
-        self.close()
 
     def _take_info(self, info: dict[str, Any]) -> list[dict[str, Any]]:
         self._masks = info.get("action_mask")

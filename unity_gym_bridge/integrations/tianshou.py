@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,11 @@ from unity_gym_bridge.core.arguments import check_flag
 from unity_gym_bridge.core.arrays import Array, BoolArray
 from unity_gym_bridge.core.extras import needs_extra
 from unity_gym_bridge.envs.vector import UnityVectorEnv, make_vec
-from unity_gym_bridge.envs.view import View
+from unity_gym_bridge.envs.view import ViewMembers
 from unity_gym_bridge.runtime.counts import Counts
 
 with needs_extra("tianshou"):
-    from tianshou.data import to_numpy
+    from tianshou.data import Batch, to_numpy
 
 __all__ = ["UnityTianshouEnv", "make"]
 
@@ -47,7 +48,7 @@ def make(
     return UnityTianshouEnv(view, masks=masks)
 
 
-class UnityTianshouEnv:
+class UnityTianshouEnv(ViewMembers):
     """A synchronous vector env in Tianshou's manner.
 
     Unity cannot pause one agent, so rows that a step leaves out get zero actions (the first allowed
@@ -58,13 +59,20 @@ class UnityTianshouEnv:
         view: The vector env underneath. `pop_stats` and the like are passed on to it.
         single_observation_space: For one agent; `observation_space` is a list of it.
         single_action_space: Likewise.
+        sensor_keys: For each key of the view's `Dict` observation, the key that Tianshou sees.
     """
 
+    view: UnityVectorEnv
     is_async = False
 
     def __init__(self, view: UnityVectorEnv, *, masks: bool) -> None:
         self.view, self.env_num = view, view.num_envs
         observed, self.single_action_space = view.single_observation_space, view.single_action_space
+        self.sensor_keys: dict[str, str] = {}
+        if isinstance(observed, spaces.Dict):
+            self.sensor_keys = _batch_keys(observed.keys())
+            observed = spaces.Dict([(self.sensor_keys[key], box) for key, box in observed.items()])
+        self._next_seed: int | None = None
         self._masks = False
         has_branches = view.behavior_specs[view.behavior].actions.discrete_branches
         if masks and has_branches and isinstance(self.single_action_space, spaces.Discrete):
@@ -82,17 +90,6 @@ class UnityTianshouEnv:
     def __len__(self) -> int:
         return self.env_num
 
-    def __getattr__(self, name: str) -> Any:
-        if name in vars(View) and not name.startswith("_"):
-            return getattr(self.view, name)
-        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
-
-    def __enter__(self) -> UnityTianshouEnv:
-        return self
-
-    def __exit__(self, *exception: Any) -> None:
-        self.view.close()
-
     @property
     def counts(self) -> Counts:
         """The view's counts, with what happened to left-out rows as abandoned and dropped."""
@@ -103,12 +100,19 @@ class UnityTianshouEnv:
         counts.reward_dropped += self._unseen_reward
         return counts
 
+    def seed(self, seed: int | None = None) -> None:
+        """Seed the action space, and the next reset of all rows."""
+        self.single_action_space.seed(seed)
+        self._next_seed = seed
+
     def reset(
         self, env_id: Any = None, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Array, Array]:
         """Reset every row, or show the next episode of the ended rows in `env_id`."""
         rows, chosen = self._choose(env_id)
-        if not chosen.all():
+        if chosen.all():
+            seed, self._next_seed = self._next_seed if seed is None else seed, None
+        else:
             self._refuse_left_out(chosen)
         options = {**(options or {}), "reset_mask": chosen}
         obs, self._info = self.view.reset(seed=seed, options=options)
@@ -169,10 +173,24 @@ class UnityTianshouEnv:
         return actions
 
     def _show(self, obs: Any, info: dict[str, Any], rows: Array) -> tuple[Array, Array]:
+        if self.sensor_keys:
+            obs = {self.sensor_keys[key]: values for key, values in obs.items()}
         if self._masks:
             obs = {"obs": obs, "mask": info["action_mask"]}
         public = {key: value for key, value in info.items() if not key.startswith("_")}
         return _by_row(obs, rows), _by_row({**public, "env_id": np.arange(self.env_num)}, rows)
+
+
+def _batch_keys(keys: Iterable[str]) -> dict[str, str]:
+    """Policies give "obs" and "mask" a meaning, and a `Batch` mixes up keys and its attributes."""
+    names = {key: key for key in keys}
+    reserved = Batch(obs=0, mask=0)
+    for key in names:
+        name = key
+        while hasattr(reserved, name) or (name != key and name in names.values()):
+            name += "_"
+        names[key] = name
+    return names
 
 
 def _by_row(batch: Any, rows: Array) -> Array:

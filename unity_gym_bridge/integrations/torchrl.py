@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from gymnasium import spaces
 
 from unity_gym_bridge.core.extras import needs_extra
 from unity_gym_bridge.envs.vector import UnityVectorEnv, make_vec
-from unity_gym_bridge.envs.view import View
+from unity_gym_bridge.envs.view import ViewMembers
 
 with needs_extra("torchrl"):
     import torch
@@ -45,21 +46,29 @@ def make(build: Any, *, flatten_actions: bool = True, **options: Any) -> UnityTo
         raise
 
 
-class UnityTorchRLEnv(EnvBase):
+class UnityTorchRLEnv(EnvBase, ViewMembers):
     """Shows "observation", nested by sensor if there are several, and the keys of `info`.
 
     TorchRL's `GymWrapper` is not used, as it zeroes the last observations of a `Dict` space.
 
     Attributes:
         view: The vector env underneath. `counts`, `pop_stats` and the like are passed on to it.
+        sensor_keys: For each key of the view's `Dict` observation, the key that TorchRL sees.
     """
+
+    view: UnityVectorEnv
 
     def __init__(self, view: UnityVectorEnv) -> None:
         rows = view.num_envs
         super().__init__(batch_size=torch.Size([rows]))
         self.view = view
         self._next_seed: int | None = None
-        shown = Composite(observation=_spec(view.single_observation_space))
+        observed = view.single_observation_space
+        self.sensor_keys: dict[str, str] = {}
+        if isinstance(observed, spaces.Dict):
+            self.sensor_keys = {key: _spec_key(key, observed.keys()) for key in observed}
+            observed = spaces.Dict([(self.sensor_keys[key], box) for key, box in observed.items()])
+        shown = Composite(observation=_spec(observed))
         for key, dtype in _INFO_TYPES.items():
             shown[key] = Binary(1, dtype=dtype) if dtype is torch.bool else Unbounded((1,))
         choices = sum(view.behavior_specs[view.behavior].actions.discrete_branches)
@@ -75,9 +84,10 @@ class UnityTorchRLEnv(EnvBase):
         self.is_closed = False
 
     def __getattr__(self, name: str) -> Any:
-        if name in vars(View) and not name.startswith("_"):
-            return getattr(self.view, name)
-        return super().__getattr__(name)
+        try:
+            return EnvBase.__getattr__(self, name)
+        except AttributeError:
+            return ViewMembers.__getattr__(self, name)
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         """End the players. Closing again does nothing."""
@@ -108,6 +118,8 @@ class UnityTorchRLEnv(EnvBase):
 
     def _show(self, obs: Any, info: dict[str, Any]) -> TensorDictBase:
         shown: dict[Any, Any] = {key: _column(info[key], kind) for key, kind in _INFO_TYPES.items()}
+        if self.sensor_keys:
+            obs = {self.sensor_keys[key]: values for key, values in obs.items()}
         if "action_mask" in info:
             shown["action_mask"] = info["action_mask"].astype(np.bool_)
         return TensorDict({"observation": obs, **shown}, self.batch_size, device=self.device)
@@ -115,6 +127,13 @@ class UnityTorchRLEnv(EnvBase):
 
 def _column(values: Any, dtype: torch.dtype) -> torch.Tensor:
     return torch.as_tensor(values[:, None], dtype=dtype)
+
+
+def _spec_key(key: str, taken: Collection[str]) -> str:
+    if key in ("shape", "device", "dtype", "space"):  # a Composite refuses these
+        while key in taken:
+            key += "_"
+    return key
 
 
 def _spec(space: spaces.Space[Any]) -> Any:
