@@ -13,6 +13,7 @@ from unity_gym_bridge.core.arguments import check_count
 from unity_gym_bridge.envs.others import Policy
 from unity_gym_bridge.envs.pool import Decisions, UnityPoolEnv, make_pool
 from unity_gym_bridge.envs.view import ViewOptions
+from unity_gym_bridge.runtime.base_env import is_base_env
 from unity_gym_bridge.runtime.builds import mock_scene
 
 if TYPE_CHECKING:
@@ -74,6 +75,8 @@ def evaluate(
         1.0
     """
     episodes = check_count("episodes", episodes)
+    if is_base_env(build):
+        raise TypeError("evaluate() starts a new player for each policy. Pass the build's path.")
     rng = np.random.default_rng(options.get("seed"))
 
     def by_policy(chosen: Policy) -> _Actor:
