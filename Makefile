@@ -45,7 +45,7 @@ lint: $(VENV)/.has-extra-lint
 	$(BIN)/lint-imports
 
 # The first command fails without a network namespace, where the tests would all be skipped.
-test-oracle: $(VENV)/.has-extra-test .venv-oracle/.ready .venv-old-oracle/.ready
+test-oracle: $(VENV)/.has-extra-test $(VENV)/.has-extra-gym .venv-oracle/.ready .venv-old-oracle/.ready
 	$(BIN)/python -c "from tests.support.oracle import loopback_only; loopback_only()"
 	UGB_ORACLE_PYTHON="$(CURDIR)/.venv-oracle/bin/python" \
 	UGB_OLD_ORACLE_PYTHON="$(CURDIR)/.venv-old-oracle/bin/python" \
