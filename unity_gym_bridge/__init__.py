@@ -7,6 +7,7 @@ from unity_gym_bridge.core.errors import (
     FileFormatError,
     LaunchError,
     NonFiniteError,
+    PlaybackError,
     PlayerExitedError,
     PlayerTimeoutError,
     ProtocolError,
@@ -28,6 +29,7 @@ from unity_gym_bridge.protocol.statistics import Stat
 from unity_gym_bridge.runtime.counts import Counts
 from unity_gym_bridge.runtime.inspection import inspect
 from unity_gym_bridge.runtime.player import UnityPlayer, connect
+from unity_gym_bridge.runtime.registry import close_all
 from unity_gym_bridge.sanitizer import AgentSanitizer, SanitizedStep
 
 if TYPE_CHECKING:
@@ -48,6 +50,7 @@ __all__ = [
     "LaunchError",
     "MultiRange",
     "NonFiniteError",
+    "PlaybackError",
     "PlayerExitedError",
     "PlayerTimeoutError",
     "PoolStep",
@@ -66,6 +69,7 @@ __all__ = [
     "UnityPoolEnv",
     "UnityVectorEnv",
     "UnityWarning",
+    "close_all",
     "connect",
     "evaluate",
     "inspect",

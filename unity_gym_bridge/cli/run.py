@@ -36,7 +36,7 @@ def run_command(build: str, options: dict[str, Any], steps: int) -> None:
     Every agent of every behavior plays. Ctrl-C stops early and prints the results so far.
     """
     settings = Settings(options)
-    play = RandomPolicy(settings.seed)
+    play = RandomPolicy(settings)
     with stderr.status("Waiting for the player"):
         pool = UnityPool(
             build,

@@ -51,6 +51,10 @@ class FileFormatError(UnityError):
     """A file is damaged, of another kind, or from a newer release."""
 
 
+class PlaybackError(UnityError):
+    """The run differs from the recording that it plays back, or has reached that one's end."""
+
+
 class UnityWarning(UserWarning):
     """The run goes on, but perhaps not as intended."""
 

@@ -36,12 +36,12 @@ def register_ids() -> None:
 def make_rows(build: Any, num_envs: int = 1, **options: Any) -> UnityVectorEnv:
     """Launch as many players as give `num_envs` rows. Gymnasium's default, 1, means one player."""
     num_envs = check_count("num_envs", num_envs)
-    envs = UnityVectorEnv(build, **options)
-    if num_envs in (1, envs.num_envs):
-        return envs
-    envs.close()
-    players, left_over = divmod(num_envs, envs.agents)
-    if left_over or "players" in options:
+    if num_envs == 1:
+        return UnityVectorEnv(build, **options)
+    probing: dict[str, Any] = {**options, "players": 1, "record": None}
+    with UnityVectorEnv(build, **probing) as envs:  # only a running player tells its agent count
+        players, left_over = divmod(num_envs, envs.agents)
+    if left_over or options.pop("players", players) != players:
         raise ValueError(
             f"num_envs is {num_envs}, but each player has {envs.agents} agents, and each agent is "
             f"a row. Pass either a multiple of {envs.agents}, or players=."

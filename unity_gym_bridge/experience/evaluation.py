@@ -101,7 +101,7 @@ def evaluate(
             return _mean_return(pool, actor, episodes)
 
     # The baselines use Unity's own actions and images, unless `others` needs the caller's.
-    plain = {**options, "flatten_actions": False, "images": "uint8"}
+    plain = {**options, "flatten_actions": False, "images": "uint8", "record": None}
     if options.get("others") is not None and (
         options.get("flatten_actions") or options.get("images", "uint8") != "uint8"
     ):

@@ -6,11 +6,15 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from unity_gym_bridge.core.errors import LaunchError
+from unity_gym_bridge.recordings.playback import Playback
+from unity_gym_bridge.recordings.recorder import RecordingTransport
+from unity_gym_bridge.recordings.traffic import TrafficWriter
 from unity_gym_bridge.runtime.base_env import BaseEnvTransport, is_base_env
-from unity_gym_bridge.runtime.options import Settings
+from unity_gym_bridge.runtime.options import SEED_RANGE, Settings
 from unity_gym_bridge.transport.base import Transport
 from unity_gym_bridge.transport.find import find_executable
 from unity_gym_bridge.transport.grpc_transport import GrpcTransport
@@ -30,18 +34,43 @@ class Build:
         open: Starts the player with this index, without waiting for it.
         started_by_user: Whether we only wait for the player. We then cannot relaunch it for a new
             seed, choose its graphics, or know how long it will take to connect.
+        close: Frees what outlasts the players.
     """
 
     open: Callable[[int], Transport]
     started_by_user: bool = False
+    close: Callable[[], None] = lambda: None
 
 
-def resolve_build(build: Any, settings: Settings) -> Build:
+def resolve_build(build: Any, settings: Settings, players: int = 1) -> Build:
     """Find what `build` names, so that a wrong one fails before anything starts."""
+    source = _source(build, settings)
+    if settings.record is None:
+        return source
+    writer = TrafficWriter(settings.record, seed=settings.seed % SEED_RANGE, players=players)
+
+    def close() -> None:
+        source.close()
+        writer.close()
+
+    return Build(
+        lambda index: RecordingTransport(source.open(index), writer, index),
+        source.started_by_user,
+        close,
+    )
+
+
+def _source(build: Any, settings: Settings) -> Build:
     if isinstance(build, Build):
         return build
-    if _keyword(build) == ("editor", None):
+    keyword, rest = _keyword(build)
+    if (keyword, rest) == ("editor", None):
         return _editor(settings)
+    if keyword == "playback" and rest is not None:
+        playback = Playback(Path(rest).expanduser(), strict=settings.on_mismatch == "raise")
+        if not settings.seed_was_given:
+            settings.seed = playback.seed
+        return Build(playback.open, close=playback.close)
     if is_base_env(build):
         return _base_env(build, settings)
     if (scene := mock_scene(build)) is not None:
@@ -51,8 +80,8 @@ def resolve_build(build: Any, settings: Settings) -> Build:
     if isinstance(build, (str, os.PathLike)):
         return _executable(build, settings)
     raise TypeError(
-        'build must be the path of a Unity build, "editor", "mock:NAME", a mock scene or an '
-        f"open mlagents_envs environment; got {build!r:.80}."
+        'build must be the path of a Unity build, "editor", "mock:NAME", "playback:FILE", a '
+        f"mock scene or an open mlagents_envs environment; got {build!r:.80}."
     )
 
 

@@ -38,7 +38,7 @@ def inspect(
     """
     steps, seconds = check_count("steps", steps), check_seconds("seconds", seconds)
     settings = Settings(options)
-    play = RandomPolicy(settings.seed)
+    play = RandomPolicy(settings)
     pool = UnityPool(
         build, settings, players=1, control=ManyBehaviors(), others=play, group_reward="separate"
     )

@@ -45,6 +45,8 @@ class PlayerOptions(TypedDict, total=False):
     spec: SceneSpec | str | os.PathLike[str] | None
     image_order: Literal["hwc", "chw"] | None
     images: Literal["uint8", "float"]
+    record: str | os.PathLike[str] | None
+    on_mismatch: Literal["raise", "warn"]
 
 
 class Settings:
@@ -60,6 +62,11 @@ class Settings:
             return default if value is None else value
 
         self.seed = check_count("seed", given("seed", secrets.randbelow(SEED_RANGE)), 0)
+        self.seed_was_given = given("seed") is not None
+        self.record = _check_path("record", given("record"))
+        self.on_mismatch = check_choice(
+            "on_mismatch", given("on_mismatch", "raise"), "raise", "warn"
+        )
         self.reseed = check_choice("reseed", given("reseed", "relaunch"), "relaunch", "ignore")
         self.port = _check_port(given("port"))
         self.host: str | None = None if given("host") is None else str(given("host")).strip()
@@ -71,7 +78,7 @@ class Settings:
         )
         self.args = _check_words("args", given("args", ()))
         self.launcher = _check_words("launcher", given("launcher", ()))
-        self.log_dir = None if given("log_dir") is None else Path(given("log_dir")).expanduser()
+        self.log_dir = _check_path("log_dir", given("log_dir"))
         self.port_flags = _check_words(
             "port_flags", given("port_flags", ("--mlagents-port", "--port"))
         )
@@ -135,6 +142,12 @@ _UPSTREAM_HINTS = {
     "additional_args": "Pass args=.",
     "log_folder": "Pass log_dir=.",
 }
+
+
+def _check_path(name: str, path: Any) -> Path | None:
+    if path is not None and not isinstance(path, (str, os.PathLike)):
+        raise TypeError(f"{name} must be a path; got {path!r}.")
+    return None if path is None else Path(path).expanduser()
 
 
 def _check_port(port: Any) -> int | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from contextlib import ExitStack
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from unity_gym_bridge.core.specs import BehaviorSpec
 from unity_gym_bridge.core.step_result import BatchedStepResult
 from unity_gym_bridge.protocol.parameters import check_parameters
 from unity_gym_bridge.protocol.statistics import Stat, Statistics
+from unity_gym_bridge.runtime import registry
 from unity_gym_bridge.runtime.builds import resolve_build
 from unity_gym_bridge.runtime.checks import KnownBehaviors
 from unity_gym_bridge.runtime.link import PlayerLink, Stage
@@ -41,27 +43,29 @@ class UnityPlayer:
 
     def __init__(self, build: Any, **options: Unpack[PlayerOptions]) -> None:
         settings = Settings(options)
-        source = resolve_build(build, settings)
+        (side_channels,) = settings.side_channels(1)
+        self._build = source = resolve_build(build, settings)
         self._known = KnownBehaviors(source, settings)
         self._admitted: set[str] = set()
         self._float_images = settings.float_images
         self._stats = Statistics()
         self._parameters = dict(settings.parameters)
         self._asking: dict[str, int] | None = None
-        self._link = PlayerLink(
-            source,
-            settings,
-            index=0,
-            seed=settings.seed % SEED_RANGE,
-            parameters=self._parameters,
-            side_channels=settings.side_channels(1)[0],
-            stats=self._stats,
-        )
-        try:
+        with ExitStack() as unless_connected:
+            unless_connected.callback(source.close)
+            self._link = PlayerLink(
+                source,
+                settings,
+                index=0,
+                seed=settings.seed % SEED_RANGE,
+                parameters=self._parameters,
+                side_channels=side_channels,
+                stats=self._stats,
+            )
+            unless_connected.callback(self._link.close)
             self._wait()
-        except BaseException:
-            self.close()
-            raise
+            unless_connected.pop_all()
+        registry.register(self, repr(build))
 
     @property
     def behavior_specs(self) -> Mapping[str, BehaviorSpec]:
@@ -123,6 +127,8 @@ class UnityPlayer:
     def close(self) -> None:
         """End the player. Closing again does nothing."""
         self._link.close()
+        self._build.close()
+        registry.unregister(self)
 
     def __enter__(self) -> Self:
         return self

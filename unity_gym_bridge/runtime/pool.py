@@ -14,6 +14,7 @@ from unity_gym_bridge.core.arguments import check_choice, check_count
 from unity_gym_bridge.core.errors import Notices, SceneMismatchError, UnityError, warn
 from unity_gym_bridge.protocol.parameters import check_parameters
 from unity_gym_bridge.protocol.statistics import Statistics
+from unity_gym_bridge.runtime import registry
 from unity_gym_bridge.runtime.builds import resolve_build
 from unity_gym_bridge.runtime.checks import KnownBehaviors
 from unity_gym_bridge.runtime.control import Control, matching
@@ -51,7 +52,7 @@ class UnityPool:
         self.settings = settings
         self.stats = Statistics()
         self.seats: list[Seat] = []
-        self._build = resolve_build(build, settings)
+        self._build = resolve_build(build, settings, players)
         self._known = KnownBehaviors(self._build, settings)
         self.behavior_specs = self._known.specs
         self._control, self._others, self._group_reward = control, others, group_reward
@@ -60,13 +61,14 @@ class UnityPool:
         self._failed = self._closed = False
         self._expected: Sequence[str] = ()
         self._messages_until_notice = 0
-        self.controlled = control.admit(list(self.behavior_specs)) if self.behavior_specs else {}
-        if self.controlled and not any(self.controlled.values()):
-            raise ValueError(
-                f"The view would control {control.describe()}, but the spec has only "
-                f"{list(self.controlled)}."
-            )
+        registry.register(self, repr(build))
         try:
+            self.controlled = control.admit(list(self.behavior_specs)) if settings.spec else {}
+            if self.controlled and not any(self.controlled.values()):
+                raise ValueError(
+                    f"The view would control {control.describe()}, but the spec has only "
+                    f"{list(self.controlled)}."
+                )
             for index, channels in enumerate(settings.side_channels(players)):
                 seed = (settings.seed + index) % SEED_RANGE
                 parameters = dict(settings.parameters)
@@ -211,6 +213,8 @@ class UnityPool:
     def close(self) -> None:
         self._closed = True
         _close_all(self.seats)
+        self._build.close()
+        registry.unregister(self)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(

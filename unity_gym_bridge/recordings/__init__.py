@@ -1,0 +1,1 @@
+"""Stored traffic: recordings of runs, their playback, and Unity's `.demo` files."""

@@ -1,0 +1,193 @@
+"""A recording in the place of the players that it was made with."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from unity_gym_bridge.core.errors import Notices, PlaybackError
+from unity_gym_bridge.protocol.generated import mlagents_wire_pb2 as wire
+from unity_gym_bridge.recordings.traffic import (
+    FROM_PYTHON,
+    FROM_UNITY,
+    LAUNCH,
+    Record,
+    TrafficReader,
+)
+from unity_gym_bridge.transport.base import Transport
+
+_OK = 200
+_COMMANDS = {0: "a step", 1: "a reset"}
+
+
+class Playback:
+    """All players of one recording. Each reads the file for itself, so that none is buffered.
+
+    Args:
+        path: The recording.
+        strict: Whether actions that differ from the recorded ones raise, rather than warn once.
+
+    Attributes:
+        seed: That of the recorded run.
+        progress: How many records have been played, by any player.
+    """
+
+    def __init__(self, path: Path, *, strict: bool) -> None:
+        self.path, self.strict = path, strict
+        self.notices = Notices()
+        self.progress = 0
+        reader = TrafficReader(path)
+        reader.close()
+        self.seed, self._players = reader.seed, reader.players
+        self.tracks: dict[int, _Track] = {}
+
+    def open(self, player: int) -> Transport:
+        if player >= self._players:
+            raise PlaybackError(
+                f"The recording {self.path} has {self._players} player(s). Pass "
+                f"players={self._players}."
+            )
+        if player not in self.tracks:
+            self.tracks[player] = _Track(self.path, player)
+        return _PlaybackTransport(self, self.tracks[player])
+
+    def close(self) -> None:
+        for track in self.tracks.values():
+            track.reader.close()
+
+
+class _Track:
+    """The records of one player, through all its launches."""
+
+    def __init__(self, path: Path, player: int) -> None:
+        self.reader, self.player = TrafficReader(path), player
+        self._next: Record | None = None
+
+    def peek(self) -> Record | None:
+        while self._next is None and (record := self.reader.read()) is not None:
+            if record.player == self.player:
+                self._next = record
+        return self._next
+
+    def take(self, kind: bytes) -> bytes | None:
+        """The next record's payload, if it is of this kind."""
+        record = self.peek()
+        if record is None or record.kind != kind:
+            return None
+        self._next = None
+        return record.payload
+
+    def next_greeting(self) -> bytes | None:
+        """Skip to the next launch that got as far as a greeting."""
+        while (record := self.peek()) is not None:
+            self.take(record.kind)
+            if record.kind == LAUNCH and (greeting := self.take(FROM_UNITY)) is not None:
+                return greeting
+        return None
+
+    def parse(self, payload: bytes) -> wire.UnityMessage:
+        try:
+            return wire.UnityMessage.FromString(payload)  # type: ignore[no-any-return]
+        except (DecodeError, UnicodeDecodeError) as error:
+            raise self.reader.damaged("it holds an answer that is no ML-Agents message") from error
+
+
+class _PlaybackTransport(Transport):
+    """One launch. An answer is compared at the next `receive`, where errors belong."""
+
+    def __init__(self, playback: Playback, track: _Track) -> None:
+        self._playback, self._track = playback, track
+        self._answer: bytes | None = None
+        self._answers = 0
+        self._refused_at = -1
+        self._greeted = False
+
+    def receive(self, timeout: float | None) -> bytes | None:
+        if not self._greeted:
+            self._greeted = True
+            return self._require(self._track.next_greeting(), "has no further launch of a player")
+        self._check_answer()
+        if self._must_wait():
+            return None
+        self._playback.progress += 1
+        return self._require(self._track.take(FROM_UNITY), f"ends {self._place()}")
+
+    def send(self, message: bytes) -> None:
+        self._answer = message
+        self._answers += 1
+        self._playback.progress += 1
+
+    def close(self, grace_seconds: float = 0.0) -> None:
+        pass
+
+    def describe(self) -> str:
+        return f"The player is the recording {self._playback.path}."
+
+    def _must_wait(self) -> bool:
+        """Keep the recorded order among players, unless the caller is stuck on this one."""
+        playback, own = self._playback, self._track.peek()
+        upcoming = (track.peek() for track in playback.tracks.values())
+        if own is None or self._refused_at == playback.progress:
+            return False
+        self._refused_at = playback.progress
+        return any(record is not None and record.number < own.number for record in upcoming)
+
+    def _place(self) -> str:
+        # The first two answers belong to the handshake.
+        return f"at step {max(self._answers - 2, 0)} of player {self._track.player}"
+
+    def _require(self, message: bytes | None, problem: str) -> bytes:
+        if message is None:
+            cut = " It was cut short there, as by a crash." if self._track.reader.cut_short else ""
+            raise PlaybackError(f"The recording {self._playback.path} {problem}.{cut}")
+        return message
+
+    def _check_answer(self) -> None:
+        answer, self._answer = self._answer, None
+        if answer is None:
+            return
+        recorded = self._require(self._track.take(FROM_PYTHON), f"ends {self._place()}")
+        if recorded == answer:
+            return
+        ours, theirs = self._track.parse(answer), self._track.parse(recorded)
+        if self._answers == 1:
+            self._find_launch(ours.unity_input.rl_initialization_input.seed, theirs)
+        elif theirs.header.status != _OK:
+            self._require(None, f"ends {self._place()}")
+        elif difference := _difference(ours.unity_input.rl_input, theirs.unity_input.rl_input):
+            text = (
+                f"The run first differs from {self._playback.path} {self._place()}: {difference}."
+            )
+            if self._playback.strict:
+                raise PlaybackError(f'{text} Pass on_mismatch="warn" to play on regardless.')
+            self._playback.notices.warn_once(
+                "mismatch", f"{text} What follows answers the recorded actions, not yours."
+            )
+
+    def _find_launch(self, seed: int, recorded: wire.UnityMessage) -> None:
+        """Go on to the launch that had this seed, as the recorded run may have reseeded."""
+        while recorded.unity_input.rl_initialization_input.seed != seed:
+            problem = (
+                f"has no further launch of player {self._track.player} with the seed {seed}. Use "
+                "the seeds of the recorded run, and leave out seed= if that did"
+            )
+            self._require(self._track.next_greeting(), problem)
+            recorded = self._track.parse(self._require(self._track.take(FROM_PYTHON), problem))
+
+
+def _difference(ours: wire.RLInput, theirs: wire.RLInput) -> str | None:
+    if ours.command != theirs.command:
+        given, recorded = (_COMMANDS.get(one.command, "a quit") for one in (ours, theirs))
+        return f"this is {given}, where the recording has {recorded}"
+    for name in sorted({*ours.agent_actions, *theirs.agent_actions}):
+        given_rows, recorded_rows = (
+            [list(row.vector_actions) for row in one.agent_actions[name].value]
+            for one in (ours, theirs)
+        )
+        if len(given_rows) != len(recorded_rows):
+            return f"{name!r} got {len(given_rows)} actions, and {len(recorded_rows)} are recorded"
+        for entry, (action, expected) in enumerate(zip(given_rows, recorded_rows, strict=True)):
+            if action != expected:
+                return f"entry {entry} of {name!r} got {action}, and {expected} is recorded"
+    return None

@@ -1,0 +1,34 @@
+"""Copies a player's traffic to a recording."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from unity_gym_bridge.recordings.traffic import FROM_PYTHON, FROM_UNITY, LAUNCH, TrafficWriter
+from unity_gym_bridge.transport.base import Transport
+
+
+class RecordingTransport(Transport):
+    def __init__(self, inner: Transport, writer: TrafficWriter, player: int) -> None:
+        self._inner, self._writer, self._player = inner, writer, player
+        writer.write(LAUNCH, player)
+
+    @property
+    def waitable(self) -> Any | None:
+        return self._inner.waitable
+
+    def receive(self, timeout: float | None) -> bytes | None:
+        message = self._inner.receive(timeout)
+        if message is not None:
+            self._writer.write(FROM_UNITY, self._player, message)
+        return message
+
+    def send(self, message: bytes) -> None:
+        self._inner.send(message)
+        self._writer.write(FROM_PYTHON, self._player, message)
+
+    def close(self, grace_seconds: float = 0.0) -> None:
+        self._inner.close(grace_seconds)
+
+    def describe(self) -> str:
+        return self._inner.describe()

@@ -1,0 +1,164 @@
+"""The file that `record=` writes: every message of a run, in order.
+
+Format version 1, little-endian:
+
+    8 bytes   b"UGBREC\\r\\n" (a copy in text mode would change the line end)
+    uint16    the format version
+    gzip      a stream of records, flushed after each, so that a crash loses none
+
+    record:   1 byte kind, uint16 player, uint32 length, uint32 CRC-32 of the rest, the payload
+
+The kinds are S (first, the run's seed as a uint32, with the number of players as its player), L (a
+player is launched), U (a message from Unity) and P (Python's answer).
+"""
+
+from __future__ import annotations
+
+import gzip
+import os
+import struct
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+
+from unity_gym_bridge.core.errors import FileFormatError
+
+FORMAT_VERSION = 1
+START, LAUNCH, FROM_UNITY, FROM_PYTHON = b"S", b"L", b"U", b"P"
+
+_MAGIC = b"UGBREC\r\n"
+_VERSION = struct.Struct("<H")
+_HEAD = struct.Struct("<cHI")
+_UINT32 = struct.Struct("<I")
+_CHUNK_BYTES = 1 << 20
+
+
+class Record(NamedTuple):
+    """`number` counts the records of the whole file, from 0."""
+
+    number: int
+    kind: bytes
+    player: int
+    payload: bytes
+
+
+class TrafficWriter:
+    """Creates the file, and refuses to replace one."""
+
+    def __init__(self, path: Path, *, seed: int, players: int) -> None:
+        self._path, self._owner = path, os.getpid()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self._file = path.open("xb", buffering=0)
+        except FileExistsError:
+            raise FileExistsError(
+                f"record= names {path}, which exists. Delete it, or choose another name."
+            ) from None
+        self._file.write(_MAGIC + _VERSION.pack(FORMAT_VERSION))
+        # Not a GzipFile, which would also finish the stream when a forked child drops it.
+        self._gzip = zlib.compressobj(level=1, wbits=16 + zlib.MAX_WBITS)
+        self._has_messages = False
+        self.write(START, players, _UINT32.pack(seed))
+
+    def write(self, kind: bytes, player: int, payload: bytes = b"") -> None:
+        if os.getpid() != self._owner:
+            return
+        head = _HEAD.pack(kind, player, len(payload))
+        checksum = _UINT32.pack(zlib.crc32(payload, zlib.crc32(head)))
+        self._put(
+            self._gzip.compress(head + checksum + payload) + self._gzip.flush(zlib.Z_SYNC_FLUSH)
+        )
+        self._has_messages |= kind == FROM_UNITY
+
+    def close(self) -> None:
+        """Finish the file. If no player ever spoke, remove it, so that the name stays free."""
+        if self._file.closed or os.getpid() != self._owner:
+            return
+        with self._file:
+            self._put(self._gzip.flush())
+        if not self._has_messages:
+            self._path.unlink(missing_ok=True)
+
+    def _put(self, data: bytes) -> None:
+        while data:
+            data = data[self._file.write(data) :]
+
+
+class TrafficReader:
+    """Reads one record at a time. Damage raises `FileFormatError`.
+
+    Attributes:
+        seed: That of the recorded run.
+        players: How many it had.
+        cut_short: Whether the file has turned out to lack its end.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._count, self.cut_short = path, 0, False
+        try:
+            self._file = path.open("rb")
+        except OSError as error:
+            raise FileFormatError(f"Cannot open the recording {path}: {error.strerror}.") from error
+        try:
+            self._check_header(self._file.read(len(_MAGIC) + _VERSION.size))
+            self._stream = gzip.GzipFile(fileobj=self._file)
+            start = self.read()
+            if start is None or start.kind != START or len(start.payload) != _UINT32.size:
+                raise self.damaged("it ends before its first record")
+        except BaseException:
+            self._file.close()
+            raise
+        self.players = start.player
+        self.seed: int = _UINT32.unpack(start.payload)[0]
+
+    def read(self) -> Record | None:
+        """The next whole record, or None at the end."""
+        try:
+            if self.cut_short or not self._stream.peek(1):
+                return None
+            head, checksum = self._take(_HEAD.size), self._take(_UINT32.size)
+            kind, player, length = _HEAD.unpack(head)
+            payload = self._take(length)
+        except EOFError:
+            self.cut_short = True
+            return None
+        except (OSError, zlib.error) as error:
+            raise self.damaged(str(error)) from error
+        if _UINT32.pack(zlib.crc32(payload, zlib.crc32(head))) != checksum:
+            raise self.damaged("its checksum is wrong")
+        self._count += 1
+        return Record(self._count - 1, kind, player, payload)
+
+    def damaged(self, reason: str) -> FileFormatError:
+        return FileFormatError(
+            f"The recording {self._path} is damaged at record {self._count}: {reason}. Copy or "
+            "record it again."
+        )
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _take(self, size: int) -> bytes:
+        # In chunks, so that a damaged length reserves no memory.
+        chunks = []
+        while size:
+            chunks.append(self._stream.read(min(size, _CHUNK_BYTES)))
+            if not chunks[-1]:
+                raise EOFError
+            size -= len(chunks[-1])
+        return b"".join(chunks)
+
+    def _check_header(self, header: bytes) -> None:
+        if not header.startswith(_MAGIC) or len(header) < len(_MAGIC) + _VERSION.size:
+            if header.startswith(_MAGIC[:6]):
+                raise self.damaged("its header is cut short, or its line ends were converted")
+            raise FileFormatError(
+                f"{self._path} is not a recording, as its first bytes are {header!r}. Recordings "
+                "are written by record=; a .demo file is read by load_demos()."
+            )
+        (version,) = _VERSION.unpack_from(header, len(_MAGIC))
+        if not 1 <= version <= FORMAT_VERSION:
+            raise FileFormatError(
+                f"The recording {self._path} has format version {version}, and this release reads "
+                f"up to {FORMAT_VERSION}. Upgrade unity-gym-bridge."
+            )
