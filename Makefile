@@ -12,7 +12,7 @@ BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 GENERATED := unity_gym_bridge/protocol/generated
 
-.PHONY: demo test test-all lint test-libraries test-oracle test-beside-mlagents protos check-protos
+.PHONY: demo test test-all lint test-wheel test-libraries test-oracle test-beside-mlagents protos check-protos
 
 demo: $(VENV)/.has-package
 	$(BIN)/python -c "from unity_gym_bridge import mock; mock.write_build('ball', 'build/demo')"
@@ -27,7 +27,15 @@ CONFINED := RAY_USAGE_STATS_ENABLED=0 unshare $(if $(filter 0,$(shell id -u)),-n
 	sh -c 'ip link set lo up && exec "$$@"' sh
 NEED_EXTRAS := $(wildcard tests/integrations tests/compat tests/examples tests/export) tests/test_docs.py
 
-test-all: test test-libraries test-oracle test-beside-mlagents
+test-all: test test-wheel test-libraries test-oracle test-beside-mlagents
+
+# The example project, with nothing but our wheel and pytest.
+test-wheel:
+	rm -rf build/lib build/wheel .venv-wheel
+	$(PYTHON) -m venv .venv-wheel
+	.venv-wheel/bin/python -m pip wheel --quiet --no-deps -w build/wheel .
+	.venv-wheel/bin/python $(INSTALL) pytest build/wheel/*.whl
+	cd examples/my_project && ../../.venv-wheel/bin/pytest -q
 
 # RLlib pins Gymnasium 1.2.2. The second run puts the newest in its place, without Ray.
 test-libraries: .venv-all/.ready

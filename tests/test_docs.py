@@ -91,8 +91,10 @@ def test_every_mock_scene_is_documented():
 
 
 def test_every_flag_is_documented():
-    flags = {flag for c in main.commands.values() for p in c.params for flag in p.opts} - {"build"}
-    assert undocumented(flags, "docs/commands.md") == []
+    flags = {flag for c in main.commands.values() for p in c.params for flag in p.opts}
+    flags = {flag for flag in flags if flag.startswith("--")}
+    pages = ("docs/commands.md", "docs/mocks.md", "docs/demos.md")
+    assert set.intersection(*(set(undocumented(flags, page)) for page in pages)) == set()
 
 
 def test_quickstart_follows_its_build_and_seed(tmp_path):

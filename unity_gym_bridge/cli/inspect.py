@@ -33,6 +33,7 @@ def inspect_command(
         limits = {"steps": steps or sys.maxsize, "seconds": seconds}
     with stderr.status("Playing the scene"):
         spec = inspect(build, **limits, **options)
+    options.pop("record", None)  # the suggested lines must not try to write it again
     if as_json:
         click.echo(spec.to_json())
         return

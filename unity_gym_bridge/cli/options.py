@@ -77,6 +77,7 @@ def _player_options() -> list[click.Option]:
             metavar="SECONDS",
             help='Limit for connecting. Default: as --timeout, or none for "editor".',
         ),
+        option("--record", metavar="FILE", help="Record the run, for the build playback:FILE."),
         option("--log-dir", metavar="FOLDER", help="Keep the player's logs here."),
         option(
             "--launcher",

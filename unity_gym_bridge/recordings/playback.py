@@ -62,7 +62,9 @@ class _Track:
 
     def __init__(self, path: Path, player: int) -> None:
         self.reader, self.player = TrafficReader(path), player
+        self.recorded_answer: bytes | None = None
         self._next: Record | None = None
+        self._answered = False
 
     def peek(self) -> Record | None:
         while self._next is None and (record := self.reader.read()) is not None:
@@ -78,9 +80,18 @@ class _Track:
         self._next = None
         return record.payload
 
+    def mark_answered(self) -> None:
+        self._answered = True
+
+    def upcoming(self) -> Record | None:
+        """The next record that is yet to happen. A given answer is set aside to get there."""
+        if self._answered:
+            self._answered, self.recorded_answer = False, self.take(FROM_PYTHON)
+        return self.peek()
+
     def next_greeting(self) -> bytes | None:
         """Skip to the next launch that got as far as a greeting."""
-        while (record := self.peek()) is not None:
+        while (record := self.upcoming()) is not None:
             self.take(record.kind)
             if record.kind == LAUNCH and (greeting := self.take(FROM_UNITY)) is not None:
                 return greeting
@@ -88,7 +99,7 @@ class _Track:
 
     def parse(self, payload: bytes) -> wire.UnityMessage:
         try:
-            return wire.UnityMessage.FromString(payload)  # type: ignore[no-any-return]
+            return wire.UnityMessage.FromString(payload)
         except (DecodeError, UnicodeDecodeError) as error:
             raise self.reader.damaged("it holds an answer that is no ML-Agents message") from error
 
@@ -115,6 +126,7 @@ class _PlaybackTransport(Transport):
 
     def send(self, message: bytes) -> None:
         self._answer = message
+        self._track.mark_answered()
         self._answers += 1
         self._playback.progress += 1
 
@@ -127,7 +139,7 @@ class _PlaybackTransport(Transport):
     def _must_wait(self) -> bool:
         """Keep the recorded order among players, unless the caller is stuck on this one."""
         playback, own = self._playback, self._track.peek()
-        upcoming = (track.peek() for track in playback.tracks.values())
+        upcoming = (track.upcoming() for track in playback.tracks.values())
         if own is None or self._refused_at == playback.progress:
             return False
         self._refused_at = playback.progress
@@ -147,7 +159,8 @@ class _PlaybackTransport(Transport):
         answer, self._answer = self._answer, None
         if answer is None:
             return
-        recorded = self._require(self._track.take(FROM_PYTHON), f"ends {self._place()}")
+        self._track.upcoming()
+        recorded = self._require(self._track.recorded_answer, f"ends {self._place()}")
         if recorded == answer:
             return
         ours, theirs = self._track.parse(answer), self._track.parse(recorded)

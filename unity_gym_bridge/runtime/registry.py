@@ -6,6 +6,8 @@ import atexit
 import os
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Protocol
 
 
@@ -14,12 +16,15 @@ class _Closable(Protocol):
 
 
 _open: weakref.WeakKeyDictionary[_Closable, str] = weakref.WeakKeyDictionary()
+_watchers: list[list[_Closable]] = []
 _lock = threading.RLock()
 
 
 def register(owner: _Closable, description: str) -> None:
     with _lock:
         _open[owner] = description
+        for opened in _watchers:
+            opened.append(owner)
 
 
 def unregister(owner: _Closable) -> None:
@@ -31,6 +36,17 @@ def still_open() -> dict[_Closable, str]:
     """Whatever owns running players, with the build that it was opened on."""
     with _lock:
         return dict(_open)
+
+
+@contextmanager
+def watching() -> Iterator[list[_Closable]]:
+    """Collect whatever is opened meanwhile, and keep it from being closed as garbage."""
+    opened: list[_Closable] = []
+    _watchers.append(opened)
+    try:
+        yield opened
+    finally:
+        _watchers[:] = [other for other in _watchers if other is not opened]
 
 
 @atexit.register
