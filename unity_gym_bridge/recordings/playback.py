@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
@@ -140,10 +141,11 @@ class _PlaybackTransport(Transport):
         """Keep the recorded order among players, unless the caller is stuck on this one."""
         playback, own = self._playback, self._track.peek()
         upcoming = (track.upcoming() for track in playback.tracks.values())
-        if own is None or self._refused_at == playback.progress:
+        if self._refused_at == playback.progress:
             return False
         self._refused_at = playback.progress
-        return any(record is not None and record.number < own.number for record in upcoming)
+        turn = math.inf if own is None else own.number
+        return any(record is not None and record.number < turn for record in upcoming)
 
     def _place(self) -> str:
         # The first two answers belong to the handshake.
