@@ -46,7 +46,9 @@ class Academy:
 
     def add(self, agent: Agent) -> None:
         check_agent(agent)
-        name = f"{agent.behavior or type(agent).__name__}?team={agent.team}"
+        name = agent._full_name
+        if name is None:
+            name = f"{agent.behavior or type(agent).__name__}?team={agent.team}"
         if name not in self.behaviors:
             self.behaviors[name] = Behavior(name, agent.spec, self.dialect, self._capabilities)
         behavior = self.behaviors[name]

@@ -43,6 +43,7 @@ class Agent(Configurable):
     max_step: int = 0
 
     _lifecycle: Lifecycle | None = None
+    _full_name: str | None = None  # A spec's names need not end in "?team=N".
 
     # Hooks to override.
 

@@ -35,11 +35,7 @@ class Behavior:
         self._fills_old_fields = "hybrid_actions" not in capabilities
         # Actions carry no id: they go to these by position. None stands for a terminal entry.
         self._waiting: list[Lifecycle | None] = []
-        if size and branches and not dialect.hybrid_actions:
-            raise ValueError(
-                f"{name} has {spec.actions}, but protocol {dialect.protocol} has only one kind of "
-                "action per behavior. Use protocol 1.3.0 or later."
-            )
+        dialect.check_actions(name, spec.actions)
         if size and branches and self._fills_old_fields:
             raise ProtocolError(f"Unity throws: {name} needs the capability hybrid_actions.")
 

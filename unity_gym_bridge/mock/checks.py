@@ -16,6 +16,12 @@ def check_scene(scene: Any) -> Dialect:
     _check_instance(scene, Scene)
     if not (isinstance(scene.sleep_seconds, Real) and float(scene.sleep_seconds) >= 0):
         raise ValueError(f"sleep_seconds must be 0 or more; got {scene.sleep_seconds!r}.")
+    for name in ("crash_at_step", "freeze_at_step", "nan_at_step", "misbehaving_seed"):
+        if getattr(scene, name) is not None:
+            check_whole(getattr(scene, name), 0, name)
+    check_whole(scene.crash_exit_code, 0, "crash_exit_code")
+    if scene.crash_exit_code > 255:
+        raise ValueError(f"crash_exit_code must be 255 at most; got {scene.crash_exit_code}.")
     return Dialect(scene.protocol, scene.package)
 
 
@@ -29,18 +35,18 @@ def check_agent(agent: Any) -> None:
             "methods; enable() brings back one that was disabled."
         )
     for name in ("team", "group", "max_step", "decision_offset"):
-        _check_whole(getattr(agent, name), 0, f"{owner}.{name}")
+        check_whole(getattr(agent, name), 0, f"{owner}.{name}")
     if agent.decision_period is not None:
-        _check_whole(agent.decision_period, 1, f"{owner}.decision_period (None for on demand)")
+        check_whole(agent.decision_period, 1, f"{owner}.decision_period (None for on demand)")
         if agent.decision_offset >= agent.decision_period:
             raise ValueError(
                 f"{owner}.decision_offset is {agent.decision_offset}, but must be less than its "
                 f"decision_period of {agent.decision_period}."
             )
-    _check_spec(getattr(agent, "spec", None), owner)
+    check_spec(getattr(agent, "spec", None), owner)
 
 
-def _check_spec(spec: Any, owner: str) -> None:
+def check_spec(spec: Any, owner: str) -> None:
     if not (
         isinstance(spec, BehaviorSpec)
         and isinstance(spec.actions, ActionSpec)
@@ -50,9 +56,9 @@ def _check_spec(spec: Any, owner: str) -> None:
             f'{owner} needs a spec such as BehaviorSpec([SensorSpec("position", (2,))], '
             f"ActionSpec(continuous_size=1)); got {spec!r}."
         )
-    _check_whole(spec.actions.continuous_size, 0, f"{owner}'s continuous_size")
+    check_whole(spec.actions.continuous_size, 0, f"{owner}'s continuous_size")
     for size in spec.actions.discrete_branches:
-        _check_whole(size, 1, f"The size of each of {owner}'s discrete branches")
+        check_whole(size, 1, f"The size of each of {owner}'s discrete branches")
     for sensor in spec.sensors:
         where = f"{owner}'s sensor {sensor}"
         rank = len(sensor.shape)
@@ -63,7 +69,7 @@ def _check_spec(spec: Any, owner: str) -> None:
         if sensor.variable_length and rank != 2:
             raise ValueError(f"{where} has variable length, so it must be (most rows, features).")
         for size in sensor.shape:
-            _check_whole(size, int(sensor.compressed), f"Each dimension of {where}")
+            check_whole(size, int(sensor.compressed), f"Each dimension of {where}")
 
 
 def _check_instance(value: Any, base: type) -> None:
@@ -73,6 +79,6 @@ def _check_instance(value: Any, base: type) -> None:
         raise TypeError(f"Expected a mock.{base.__name__}; got {value!r:.80}.")
 
 
-def _check_whole(value: Any, least: int, what: str) -> None:
+def check_whole(value: Any, least: int, what: str) -> None:
     if not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{what} must be a whole number, {least} or more; got {value!r}.")

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import re
 
+from unity_gym_bridge.core.specs import ActionSpec
+
 _DEFAULT_PACKAGE = {
     "API-14": "0.14.1",
     "0.15.0": "0.15.1",
@@ -70,3 +72,10 @@ class Dialect:
         self.sums_and_histograms = pkg >= (1, 8)
         self.tagged_settings = comm >= (1, 0)
         self.samplers = pkg >= (1, 2)
+
+    def check_actions(self, behavior: str, actions: ActionSpec) -> None:
+        if actions.continuous_size and actions.discrete_branches and not self.hybrid_actions:
+            raise ValueError(
+                f"{behavior} has {actions}, but protocol {self.protocol} has only one kind of "
+                "action per behavior. Use protocol 1.3.0 or later."
+            )

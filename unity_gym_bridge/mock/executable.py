@@ -10,6 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from unity_gym_bridge.mock.build import BUILD_FORMAT, SCENE_FILE
+from unity_gym_bridge.mock.faults import Crash
 from unity_gym_bridge.mock.player import Player
 
 _EXCHANGE = "/communicator_objects.UnityToExternalProto/Exchange"
@@ -59,9 +60,12 @@ def _converse(player: Player, port: int) -> None:
                 request = conversation.send(answer)
             except StopIteration:
                 return
+            except Crash as crash:
+                print(crash, flush=True)
+                os._exit(crash.exit_code)  # A crash does not hang up politely.
             if request is None:
                 answer = None
-                time.sleep(0.001)
+                time.sleep(1 if player.frozen else 0.001)
                 continue
             if player.sleep_seconds:
                 time.sleep(player.sleep_seconds)

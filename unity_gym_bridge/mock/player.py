@@ -10,6 +10,7 @@ from unity_gym_bridge.core.errors import ProtocolError
 from unity_gym_bridge.mock.academy import Academy
 from unity_gym_bridge.mock.checks import check_scene
 from unity_gym_bridge.mock.dialect import version_numbers
+from unity_gym_bridge.mock.faults import Faults
 from unity_gym_bridge.mock.launch import Launch
 from unity_gym_bridge.mock.scene import Scene
 from unity_gym_bridge.mock.side_channels import SideChannels
@@ -28,6 +29,7 @@ class Player:
     Attributes:
         launch: What it has received.
         connected: Whether the handshake is complete.
+        frozen: Whether it has stopped for good, as `freeze_at_step` asks.
     """
 
     def __init__(self, scene: Scene) -> None:
@@ -35,6 +37,8 @@ class Player:
         self._scene = copy.deepcopy(scene)
         self.launch = Launch(self._scene)
         self.connected = False
+        self.frozen = False
+        self._faults = Faults(self.launch)
         self._channels = SideChannels(self.dialect, self.launch)
         scene.launches.append(self.launch)
 
@@ -46,10 +50,11 @@ class Player:
     def run(self) -> Conversation:
         """Yield each request and take its answer, until either side closes.
 
-        After many ticks with nothing to say it yields None, which takes no answer.
+        After many ticks with nothing to say, or once frozen, it yields None, which takes no answer.
 
         Raises:
             ProtocolError: Python sent something on which Unity throws.
+            Crash: The scene's `crash_at_step` has come.
         """
         answer = _parse((yield self._greeting()))
         if answer.header.status != _OK:
@@ -78,6 +83,10 @@ class Player:
         shuffler = random.Random(self.launch.seed)
         quiet_ticks = 0
         while not academy.quitting:
+            self._faults.crash_if_due()
+            self.frozen = self._faults.freeze_is_due()
+            while self.frozen:
+                yield None
             academy.collect_decisions()
             # It is an enabled agent that makes the call, so without one the entries wait.
             if academy.has_entries and academy.enabled:
@@ -135,6 +144,7 @@ class Player:
                 announcements.append(behavior.brain_parameters())
             entries = behavior.take_entries(shuffler if self._scene.shuffle else None)
             output.agent_infos[name].value.extend(entries)
+        self._faults.spoil_if_due(output)
         output.side_channel = self._channels.take_outgoing()
         academy.has_entries = False
         return bytes(message.SerializeToString(deterministic=True))

@@ -61,6 +61,14 @@ class Scene(Configurable):
         shuffle: Whether agents come in a new random order in each message.
         new_ids: Whether an agent takes a new id for each episode, as it does before 0.16.0.
         sleep_seconds: How long the player takes over each message after the handshake.
+        crash_at_step: The player exits instead of answering this step. Each launch counts its
+            step commands from 1, across resets; 0 is the first reset.
+        crash_exit_code: The exit code of that crash.
+        freeze_at_step: The player stays alive, but never answers this step.
+        nan_at_step: The answer to this step has a NaN for one agent of each behavior in it: in
+            the first float observation, or in the reward if there is none.
+        misbehaving_seed: Only a launch with this seed crashes, freezes or sends NaN. By default
+            every launch does.
     """
 
     description: str = ""
@@ -69,6 +77,11 @@ class Scene(Configurable):
     shuffle: bool = False
     new_ids: bool = False
     sleep_seconds: float = 0.0
+    crash_at_step: int | None = None
+    crash_exit_code: int = 3
+    freeze_at_step: int | None = None
+    nan_at_step: int | None = None
+    misbehaving_seed: int | None = None
 
     _academy: Academy | None = None
 

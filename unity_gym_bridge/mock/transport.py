@@ -6,9 +6,12 @@ import contextlib
 import time
 
 from unity_gym_bridge.core.errors import PlayerExitedError
+from unity_gym_bridge.mock.faults import Crash
 from unity_gym_bridge.mock.player import Player
 from unity_gym_bridge.mock.scene import Scene
 from unity_gym_bridge.transport.base import Transport
+
+_FROZEN_NAP_SECONDS = 1.0
 
 
 class MockTransport(Transport):
@@ -25,6 +28,8 @@ class MockTransport(Transport):
         self._awaits_answer = False
         self._answered_at = 0.0
         self._exit_code = 0
+        self._ending = "quit"
+        self._log = ""
 
     def receive(self, timeout: float | None) -> bytes | None:
         if self._player.launch.closed:
@@ -33,15 +38,13 @@ class MockTransport(Transport):
             return None
         if self._request is None:
             self._request = self._advance()
-            if self._request is None:
-                return None
-        # Counted from the answer, so that several slow players overlap as processes would.
-        remaining = self._answered_at + self._player.sleep_seconds - time.monotonic()
-        if remaining > 0:
+        if (remaining := self.waitable) > 0:
             if timeout is not None and timeout < remaining:
                 time.sleep(max(timeout, 0))
                 return None
             time.sleep(remaining)
+        if self._request is None:
+            return None
         request, self._request, self._awaits_answer = self._request, None, True
         return request
 
@@ -57,9 +60,21 @@ class MockTransport(Transport):
         with contextlib.suppress(ValueError):
             self._conversation.close()
 
+    @property
+    def waitable(self) -> float:
+        """The seconds for which `receive` is sure to have nothing to do."""
+        if self._player.launch.closed:
+            return 0.0
+        if self._player.frozen:
+            return _FROZEN_NAP_SECONDS
+        if self._request is None:
+            return 0.0
+        # Counted from the answer, so that several slow players overlap as processes would.
+        return max(self._answered_at + self._player.sleep_seconds - time.monotonic(), 0.0)
+
     def describe(self) -> str:
         name = type(self._player.launch.scene).__name__
-        return f"The player is the mock scene {name}, in this process."
+        return f"The player is the mock scene {name}, in this process.{self._log}"
 
     def _advance(self) -> bytes | None:
         answer, self._answer = self._answer, None
@@ -68,11 +83,17 @@ class MockTransport(Transport):
         except StopIteration:
             self.close()
             raise self._exited() from None
+        except Crash as crash:
+            self._exit_code, self._ending = crash.exit_code, f"exited with code {crash.exit_code}"
+            self._log = f" Its log ends:\n{crash}"
+            self.close()
+            raise self._exited() from None
         except BaseException:
-            self._exit_code = 1
+            self._exit_code, self._ending = 1, "stopped after an exception"
             self.close()
             raise
 
     def _exited(self) -> PlayerExitedError:
-        how = "stopped after an exception" if self._exit_code else "quit"
-        return PlayerExitedError(f"The player has {how}. {self.describe()}", self._exit_code)
+        return PlayerExitedError(
+            f"The player has {self._ending}. {self.describe()}", self._exit_code
+        )

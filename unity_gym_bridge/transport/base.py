@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from multiprocessing.connection import wait
@@ -36,7 +37,7 @@ class Transport(ABC):
 
     @property
     def waitable(self) -> Any | None:
-        """What `wait_for_any` sleeps on, or None if `receive` never waits for another process."""
+        """What `wait_for_any` sleeps on: a socket, seconds as a float, or None for no wait."""
         return None
 
     def describe(self) -> str:
@@ -47,5 +48,12 @@ class Transport(ABC):
 def wait_for_any(transports: Sequence[Transport], timeout: float | None) -> None:
     """Sleep until one of these may have something to receive, or `timeout` seconds pass."""
     waitables = [transport.waitable for transport in transports]
-    if None not in waitables:
-        wait(waitables, timeout)  # type: ignore[arg-type]
+    if None in waitables:
+        return
+    delays = [one for one in waitables if isinstance(one, float)]
+    sockets: list[Any] = [one for one in waitables if not isinstance(one, float)]
+    timeout = min(delays if timeout is None else [*delays, timeout], default=None)
+    if sockets:
+        wait(sockets, timeout)
+    elif timeout is not None and timeout > 0:
+        time.sleep(timeout)
