@@ -53,12 +53,12 @@ def test_older_protocols_come_back(protocol, uneven):
 
 @pytest.mark.parametrize(
     ("build", "name"),
-    [("player", name) for name in ("single", "period5", "crowd", "teams", "big")]
-    + [("lifecycles", name) for name in ("OnDemand", "Turns", "Reload", "Elimination")],
+    [("player", name) for name in ("single", "period5", "crowd", "teams", "big", "mirror")]
+    + [("lifecycles", name) for name in ("ondemand", "turns", "reload", "elimination")],
 )
 def test_it_has_the_peers_spec_and_spaces(peer, build, name):
     path, args = peer / f"{build}.x86_64", ["--scene", name]
-    spec = ugb.inspect(path, args=args, steps=20 if name == "big" else 200, seed=0)
+    spec = ugb.inspect(path, args=args, steps=10 if name == "big" else 300, seed=0)
     assert ugb.inspect(mock.like(spec), steps=40, seed=0) == spec
     with (
         ugb.make_parallel(path, args=args, spec=spec) as theirs,

@@ -11,6 +11,7 @@ import click
 
 from unity_gym_bridge import __version__
 from unity_gym_bridge.cli.inspect import inspect_command
+from unity_gym_bridge.cli.mock import mock_command
 from unity_gym_bridge.cli.run import run_command
 from unity_gym_bridge.cli.terminal import notify
 from unity_gym_bridge.core.errors import UnityError
@@ -40,7 +41,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[inspect_command, run_command],
+    commands=[inspect_command, mock_command, run_command],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="unity-gym-bridge")

@@ -8,7 +8,7 @@ from unity_gym_bridge.mock.launch import Launch
 from unity_gym_bridge.protocol.generated import mlagents_wire_pb2 as wire
 
 
-class Crash(Exception):  # noqa: N818
+class Crash(Exception):
     """Ends the player without a word to Python. Its text is the log's last line."""
 
     def __init__(self, step: int, exit_code: int) -> None:

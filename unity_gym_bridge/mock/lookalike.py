@@ -94,7 +94,7 @@ class _Extra(Agent):
 
     def mask(self) -> Array:
         branches = self.spec.actions.branch_slices
-        allowed = self.rng.random(branches[-1].stop) < _ALLOWED_SHARE
+        allowed: Array = self.rng.random(branches[-1].stop) < _ALLOWED_SHARE
         for branch in branches:
             allowed[self.rng.integers(branch.start, branch.stop)] = True
         return allowed
