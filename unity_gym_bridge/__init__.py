@@ -23,6 +23,7 @@ from unity_gym_bridge.envs.pool import Decisions, PoolStep, Terminals, UnityPool
 from unity_gym_bridge.envs.registration import register_ids as _register_ids
 from unity_gym_bridge.envs.single import UnityEnv, make
 from unity_gym_bridge.envs.vector import UnityVectorEnv, make_vec
+from unity_gym_bridge.experience.demos import DemoEpisode, load_demos
 from unity_gym_bridge.experience.evaluation import Evaluation, evaluate
 from unity_gym_bridge.protocol.parameters import Gaussian, MultiRange, Uniform
 from unity_gym_bridge.protocol.statistics import Stat
@@ -44,6 +45,7 @@ __all__ = [
     "BehaviorSpec",
     "Counts",
     "Decisions",
+    "DemoEpisode",
     "Evaluation",
     "FileFormatError",
     "Gaussian",
@@ -73,6 +75,7 @@ __all__ = [
     "connect",
     "evaluate",
     "inspect",
+    "load_demos",
     "make",
     "make_aec",
     "make_parallel",

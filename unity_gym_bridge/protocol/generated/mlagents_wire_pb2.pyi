@@ -51,6 +51,14 @@ class AgentInfo(_message.Message):
     reward: float
     def __init__(self, reward: _Optional[float] = ..., done: bool = ..., max_step_reached: bool = ..., id: _Optional[int] = ..., action_mask: _Optional[_Iterable[bool]] = ..., observations: _Optional[_Iterable[_Union[Observation, _Mapping]]] = ..., group_id: _Optional[int] = ..., group_reward: _Optional[float] = ...) -> None: ...
 
+class AgentInfoActionPair(_message.Message):
+    __slots__ = ["action_info", "agent_info"]
+    ACTION_INFO_FIELD_NUMBER: _ClassVar[int]
+    AGENT_INFO_FIELD_NUMBER: _ClassVar[int]
+    action_info: AgentAction
+    agent_info: AgentInfo
+    def __init__(self, agent_info: _Optional[_Union[AgentInfo, _Mapping]] = ..., action_info: _Optional[_Union[AgentAction, _Mapping]] = ...) -> None: ...
+
 class AgentInfoList(_message.Message):
     __slots__ = ["value"]
     VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -90,6 +98,20 @@ class Capabilities(_message.Message):
     training_analytics: bool
     variable_length_observation: bool
     def __init__(self, base_rl_capabilities: bool = ..., concatenated_png_observations: bool = ..., compressed_channel_mapping: bool = ..., hybrid_actions: bool = ..., training_analytics: bool = ..., variable_length_observation: bool = ..., multi_agent_groups: bool = ...) -> None: ...
+
+class DemonstrationMeta(_message.Message):
+    __slots__ = ["api_version", "demonstration_name", "mean_reward", "number_episodes", "number_steps"]
+    API_VERSION_FIELD_NUMBER: _ClassVar[int]
+    DEMONSTRATION_NAME_FIELD_NUMBER: _ClassVar[int]
+    MEAN_REWARD_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_EPISODES_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_STEPS_FIELD_NUMBER: _ClassVar[int]
+    api_version: int
+    demonstration_name: str
+    mean_reward: float
+    number_episodes: int
+    number_steps: int
+    def __init__(self, api_version: _Optional[int] = ..., demonstration_name: _Optional[str] = ..., number_steps: _Optional[int] = ..., number_episodes: _Optional[int] = ..., mean_reward: _Optional[float] = ...) -> None: ...
 
 class EnvironmentStatistics(_message.Message):
     __slots__ = ["double_stat", "string_stat"]

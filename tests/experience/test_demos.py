@@ -1,0 +1,152 @@
+import json
+
+import gymnasium
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import unity_gym_bridge as ugb
+from tests.support.demos import record, write_demo, write_expert_demo
+from unity_gym_bridge.cli.demo import demo_command
+from unity_gym_bridge.experience.demos import DemoReader
+
+pytestmark = pytest.mark.filterwarnings("ignore::unity_gym_bridge.UnityWarning")
+
+
+def test_real_files_match_what_upstream_reads(shared):
+    expected = json.loads((shared / "demos/expected.json").read_text())
+    assert len(expected) == 14
+    for name, want in expected.items():
+        reader = DemoReader(shared / "demos" / name)
+        records, episodes = list(reader._records()), list(reader.episodes())
+        assert (reader.behavior, len(records)) == (want["behavior_name"], want["records"])
+        assert sum(r.terminated or r.truncated for r in records) == want["episodes_ended"]
+        assert sum(r.truncated for r in records) == want["truncations"]
+        masks = [mask for r in records for mask in r.result.action_mask or ()]
+        assert sum(mask.sum() for mask in masks) == want["masked_entries"]
+        for index, sensor in enumerate(want["observations"]):
+            total = sum(r.result.obs[index].sum(dtype=float) for r in records)
+            total /= 255 if sensor["compression"] == "PNG" else 1
+            assert total == pytest.approx(sensor["sum"], rel=1e-6), name
+        sums = want["action_sums"]
+        total = sum(part.sum(dtype=float) for r in records for part in r.action or ())
+        assert total == pytest.approx(sums["continuous"] + sums["discrete"] or sums["deprecated"])
+        total = sum(e.initial_reward + e.rewards.sum(dtype=float) for e in episodes)
+        assert total == pytest.approx(want["total_reward"]), name
+        ends = sum(r.terminated or r.truncated for r in records[:-1]) if reader.lagged else 0
+        assert sum(map(len, episodes)) == len(records) - 1 - ends, name
+
+
+def test_lagged_actions_explain_the_next_observation(shared):
+    def correlation(lag):
+        episodes = ugb.load_demos(shared / "demos/3dball_vector.demo", lag=lag)
+        change = np.concatenate([np.diff(e.observations[:, 0]) for e in episodes])
+        return np.corrcoef(change, np.concatenate([e.actions[:, 0] for e in episodes]))[0, 1]
+
+    assert correlation("auto") > 0.99
+    assert abs(correlation(False)) < 0.3
+
+
+def test_unlagged_files_pair_in_place(shared):
+    episodes = ugb.load_demos(shared / "demos/basic_discrete.demo")
+    for episode in episodes[:-1]:
+        assert episode.observations.argmax(axis=1).tolist() == [*range(10, 17), 16]
+        assert episode.actions.tolist() == [2] * 7
+        assert episode.terminated.tolist() == [False] * 6 + [True]
+        assert not episode.final_observation_known
+
+    def forbidden(lag):
+        episodes = ugb.load_demos(shared / "demos/gridworld_empty_obs_masks.demo", lag=lag)
+        return sum((e.action_masks[np.arange(len(e)), e.actions] == 0).sum() for e in episodes)
+
+    assert forbidden("auto") == 0 < forbidden(True)
+
+
+def test_zeroed_ends_and_unrecorded_ends(tmp_path):
+    steps = [(1, 0, False), (2, 0, False), (0, 0, True), (4, 1, False), (5, 1, False)]
+    steps += [(6, 2, False), (7, 2, False)]
+    records = [record([x], [i], id=id_, done=done) for i, (x, id_, done) in enumerate(steps)]
+    write_demo(tmp_path / "deep/A.DEMO", records, size=1)
+    episodes = ugb.load_demos(tmp_path)
+    assert [e.observations.ravel().tolist() for e in episodes] == [[1, 2, 2], [4, 5], [6, 7]]
+    assert [e.actions.ravel().tolist() for e in episodes] == [[1, 2], [4], [6]]
+    assert [e.final_observation_known for e in episodes] == [False, True, True]
+    assert [e.truncated[-1] for e in episodes] == [False, True, True]
+
+
+@pytest.mark.parametrize("flatten", [False, True])
+@pytest.mark.parametrize(("size", "branches"), [(0, (2, 3)), (1, (2, 3)), (1, (3,))])
+def test_like_gives_actions_that_the_env_reads_back(tmp_path, size, branches, flatten):
+    class Actor(ugb.mock.Agent):
+        behavior = "A"
+        spec = ugb.BehaviorSpec([ugb.SensorSpec("x", (1,))], ugb.ActionSpec(size, branches))
+
+        def observe(self):
+            return [0]
+
+        def act(self, continuous, discrete):
+            received.append((list(continuous), list(discrete)))
+
+    class Stage(ugb.mock.Scene):
+        def start(self):
+            self.add(Actor())
+
+    received, action = [], ([0.5] * size, [n - 1 for n in branches])
+    path = write_demo(tmp_path / "a.demo", [record([1], *action)] * 2, size, branches)
+    with ugb.make(Stage(), flatten_actions=flatten) as env:
+        (episode,) = ugb.load_demos(path, like=gymnasium.wrappers.TimeLimit(env, 9))
+        taken = episode.actions
+        taken = {k: v[0] for k, v in taken.items()} if isinstance(taken, dict) else taken[0]
+        assert taken in env.action_space
+        env.reset()
+        env.step(taken)
+    assert received[-1] == action
+
+
+def test_a_mismatch_shows_both_specs(tmp_path):
+    path = write_expert_demo(tmp_path / "a.demo", 1)
+    both = r"(?s)ball \(4,\).*positions \(2,\)"
+    with ugb.make_pool("mock:line") as env, pytest.raises(ugb.SceneMismatchError, match=both):
+        ugb.load_demos(path, like=env)
+
+
+def test_a_crashed_recording_keeps_its_whole_records(tmp_path):
+    path = write_demo(tmp_path / "a.demo", [record([1], [1])] * 5, size=1, closed=False)
+    path.write_bytes(path.read_bytes()[:-3])
+    with pytest.warns(ugb.UnityWarning, match="4 whole records"):
+        assert len(ugb.load_demos(path)[0]) == 3
+
+
+def test_bad_files_are_named(tmp_path):
+    path, records = tmp_path / "a.demo", [record([1], [1])] * 3
+    newer = write_demo(path, records, size=1, version=2).read_bytes()
+    whole = write_demo(path, records, size=1).read_bytes()
+    huge = whole[: 34 + whole[33]] + b"\xff\xff\xff\xff\x7f"
+    cuts = [whole[:end] for end in range(len(whole) - whole[0])]
+    for data in [newer, huge, b"version https://git-lfs" * 9, *cuts]:
+        path.write_bytes(data)
+        with pytest.raises(ugb.FileFormatError, match=r"a\.demo, in .* at byte \d+"):
+            ugb.load_demos(path)
+
+
+def test_the_command_summarizes(tmp_path):
+    write_expert_demo(tmp_path / "a.demo", 2)
+    assert "100 steps in 2 episodes" in CliRunner().invoke(demo_command, [str(tmp_path)]).output
+    assert "no demonstration" in CliRunner().invoke(demo_command, [str(tmp_path / "b")]).output
+
+
+@pytest.mark.parametrize("name", [None, "png_chw_hybrid", "png_hwc_multibranch", "dungeon_grid"])
+def test_minari_loads_equal_arrays(name, request, tmp_path, monkeypatch):
+    minari = pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    path = write_expert_demo(tmp_path / "a.demo", 2)
+    if name:
+        path = request.getfixturevalue("shared") / f"demos/{name}.demo"
+    result = CliRunner().invoke(demo_command, [str(path), "--minari", "game/expert-v0"])
+    assert result.exit_code == 0, result.exception
+    stored = minari.load_dataset("game/expert-v0").iterate_episodes()
+    for got, want in zip(stored, ugb.load_demos(path), strict=True):
+        np.testing.assert_equal(
+            [got.observations, got.actions, got.rewards, got.terminations, got.truncations],
+            [want.observations, want.actions, want.rewards, want.terminated, want.truncated],
+        )

@@ -1,0 +1,67 @@
+"""`ugb demo`: summarize demonstrations, and export them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from unity_gym_bridge.cli.terminal import counted, say
+from unity_gym_bridge.experience.demos import DemoEpisode, DemoReader
+from unity_gym_bridge.recordings.demo import find_demos
+
+_LAGS: dict[str, Any] = {"auto": "auto", "yes": True, "no": False}
+
+
+@click.command("demo")
+@click.argument("paths", nargs=-1, required=True)
+@click.option("--minari", "dataset_id", metavar="ID", help="Export, such as to mygame/expert-v0.")
+@click.option(
+    "--lag",
+    type=click.Choice(list(_LAGS), case_sensitive=False),
+    default="auto",
+    help="Whether a record holds the action that led to it. Default: auto.",
+)
+@click.option(
+    "--image-order",
+    type=click.Choice(["hwc", "chw"], case_sensitive=False),
+    help="The order of the values of uncompressed images.",
+)
+@click.option(
+    "--nonfinite",
+    type=click.Choice(["raise", "replace"], case_sensitive=False),
+    default="raise",
+    help="What to do at NaN or infinity. Default: raise.",
+)
+def demo_command(paths: tuple[str, ...], dataset_id: str | None, lag: str, **options: Any) -> None:
+    """Summarize .demo files or folders, and export them to Minari."""
+    kept: list[DemoEpisode] | None = None if dataset_id is None else []
+    try:
+        if dataset_id is not None:
+            from unity_gym_bridge.integrations import minari
+        for path in find_demos(paths):
+            _summarize(DemoReader(path, lag=_LAGS[lag], **options), kept)
+        if dataset_id is not None and kept is not None:
+            dataset = minari.export(kept, dataset_id.strip())
+            say(f"Exported {counted(len(kept), 'episode')} to {dataset.storage.data_path}")
+    except (ImportError, OSError) as error:
+        raise click.ClickException(str(error)) from error
+
+
+def _summarize(reader: DemoReader, kept: list[DemoEpisode] | None) -> None:
+    returns: list[float] = []
+    steps = terminated = 0
+    for episode in reader.episodes():
+        returns.append(episode.initial_reward + float(episode.rewards.sum()))
+        steps += len(episode)
+        terminated += int(episode.terminated[-1])
+        if kept is not None:
+            kept.append(episode)
+    say(f"{reader.file.path}: {reader.behavior}", "bold")
+    say(f"  {counted(steps, 'step')} in {counted(len(returns), 'episode')}")
+    if returns:
+        say(f"  {terminated:,} terminated, {len(returns) - terminated:,} truncated or unfinished")
+        mean = sum(returns) / len(returns)
+        say(f"  return: mean {mean:.4g}, min {min(returns):.4g}, max {max(returns):.4g}")
+        say(f"  {reader.spaces.spec}")
+        say(f"  action lag: {'corrected' if reader.lagged else 'none'}")

@@ -1,0 +1,117 @@
+"""The spaces in which a demonstration is given: its own, or those of an env."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from unity_gym_bridge.core.arrays import Array
+from unity_gym_bridge.core.errors import SceneMismatchError, warn
+from unity_gym_bridge.core.specs import BehaviorSpec
+from unity_gym_bridge.envs.formats import Format, Formats
+from unity_gym_bridge.envs.view import View
+
+
+def find_view(like: Any) -> View:
+    """The env of this package under any wrappers and adapters."""
+    env = like
+    while not isinstance(env, View):
+        inner = (getattr(env, name, None) for name in ("view", "unwrapped", "venv", "env"))
+        candidates = [*inner, *getattr(env, "envs", ())]
+        env = next((e for e in candidates if e is not None and e is not env), None)
+        if env is None:
+            raise TypeError(f"like must be an env of this package, wrapped or not; got {like!r}.")
+    for name in ("observation_space", "action_space"):
+        outer, own = getattr(like, name, None), getattr(env, name, None)
+        if type(like).__module__.startswith("unity_gym_bridge.integrations"):
+            break
+        if hasattr(like, "num_envs") and not hasattr(like, f"single_{name}"):
+            own = getattr(env, f"single_{name}", own)
+        if isinstance(outer, spaces.Space) and isinstance(own, spaces.Space) and outer != own:
+            warn(
+                f"A wrapper changes the {name} to {outer}. Demonstrations are in the unwrapped "
+                "env's spaces, so apply the same change to them."
+            )
+    return env
+
+
+class DemoSpaces:
+    """Puts one file's arrays into an env's spaces.
+
+    Attributes:
+        spec: The file's, with each sensor compressed or not as the env has it.
+    """
+
+    def __init__(self, recorded: BehaviorSpec, wanted: BehaviorSpec, form: Format) -> None:
+        self.format = form
+        self._sensor_count = len(wanted.sensors)
+        self._sources = dict(zip(_filled(wanted), _filled(recorded), strict=True))
+        sensors = list(recorded.sensors)
+        boxes = form.observations.space
+        for key, index in form.observations.sensor_indices.items():
+            box = boxes[key] if isinstance(boxes, spaces.Dict) else boxes
+            source = self._sources[index]
+            sensors[source] = replace(sensors[source], compressed=box.dtype == np.uint8)
+        self.spec = BehaviorSpec(tuple(sensors), recorded.actions)
+
+    @classmethod
+    def own(cls, recorded: BehaviorSpec) -> DemoSpaces:
+        form = Formats(flatten_actions=False, float_images=False).of("", recorded)
+        return cls(recorded, recorded, form)
+
+    @classmethod
+    def of(cls, view: View, file: str, behavior: str, recorded: BehaviorSpec) -> DemoSpaces:
+        """Those of the view's behavior that has this name, or else of the first that fits."""
+        names = view._controlled() or list(view.behavior_specs)
+        names = [n for n in names if n.split("?")[0] == behavior.split("?")[0]] or names
+        for name in sorted(names, key=lambda name: name != behavior):
+            if _fits(recorded, wanted := view.behavior_specs[name]):
+                return cls(recorded, wanted, getattr(view, "_form", None) or view._format(name))
+        offered = "".join(f"\n  env:  {n!r} has {view.behavior_specs[n]}" for n in names)
+        raise SceneMismatchError(
+            f"{file} does not fit the env.\n  file: {behavior!r} has {recorded}{offered}\n"
+            "Record it again with this build, or leave out like=."
+        )
+
+    def observations(self, sensors: list[Array], count: int) -> Any:
+        # The env's empty sensors have no source, and are not packed.
+        sources = [self._sources.get(index, 0) for index in range(self._sensor_count)]
+        return self.format.observations.pack([sensors[i] for i in sources if sensors], (count,))
+
+    def actions(self, continuous: Array, discrete: Array) -> Any:
+        space, branches = self.format.actions.space, self.spec.actions.discrete_branches
+        if isinstance(space, spaces.Box):
+            # A flattened hybrid scores each choice: 1 for the one taken, and -1 for the rest.
+            scores = [
+                np.where(discrete[:, [branch]] == np.arange(size), 1, -1)
+                for branch, size in enumerate(branches)
+            ]
+            return np.concatenate([continuous, *scores], axis=1, dtype=np.float32)
+        if not branches:
+            return np.zeros(len(discrete), np.int64)
+        if isinstance(space, spaces.Discrete):
+            return np.ravel_multi_index(tuple(discrete.T), branches).astype(np.int64)
+        if isinstance(space, spaces.MultiDiscrete):
+            return discrete
+        return {"continuous": continuous, "discrete": discrete if branches[1:] else discrete[:, 0]}
+
+
+def _filled(spec: BehaviorSpec) -> list[int]:
+    return [index for index, sensor in enumerate(spec.sensors) if math.prod(sensor.shape)]
+
+
+def _fits(recorded: BehaviorSpec, wanted: BehaviorSpec) -> bool:
+    """Old files name no sensors. Other names must agree, since they decide the sensors' order."""
+    ours, theirs = ([spec.sensors[i] for i in _filled(spec)] for spec in (recorded, wanted))
+    return (
+        recorded.actions == wanted.actions
+        and len(ours) == len(theirs)
+        and all(
+            a.shape == b.shape and (len(ours) == 1 or a.name == b.name or "" in (a.name, b.name))
+            for a, b in zip(ours, theirs, strict=True)
+        )
+    )

@@ -1,0 +1,256 @@
+"""`load_demos`: the episodes in Unity's `.demo` files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from unity_gym_bridge.core.arguments import check_choice
+from unity_gym_bridge.core.arrays import Array, BoolArray
+from unity_gym_bridge.core.errors import NonFiniteError, ProtocolError, SceneMismatchError, warn
+from unity_gym_bridge.core.step_result import BatchedStepResult
+from unity_gym_bridge.envs.view import View
+from unity_gym_bridge.experience.demo_spaces import DemoSpaces, find_view
+from unity_gym_bridge.protocol.decoding import decode_records, decode_spec
+from unity_gym_bridge.protocol.generated.mlagents_wire_pb2 import AgentInfo, AgentInfoActionPair
+from unity_gym_bridge.protocol.layout import ImageLayout
+from unity_gym_bridge.protocol.nonfinite import FiniteGuard
+from unity_gym_bridge.recordings.demo import DemoFile, Paths, find_demos
+
+
+@dataclass(frozen=True, eq=False)
+class DemoEpisode:
+    """An episode of n steps, where `actions[i]` was chosen from `observations[i]`.
+
+    Attributes:
+        observations: n + 1 rows, in an array or a dict of arrays.
+        actions: n rows, in an array or a dict of arrays.
+        rewards: What followed each action.
+        terminated: For each step, whether the agent's task ended.
+        truncated: For each step, whether the step limit or the recording's end cut it off.
+        action_masks: A flat int8 row for each action, 1 for allowed. None without branches.
+        group_rewards: The group's reward after each action.
+        initial_reward: What came with the first observation.
+        final_observation_known: False if the file lacks the last observation, or a sensor of it.
+            The one before then stands in.
+        observation_space: The space of one observation.
+        action_space: The space of one action.
+        behavior: The name under which it was recorded.
+        path: Its file.
+    """
+
+    observations: Any = field(repr=False)
+    actions: Any = field(repr=False)
+    rewards: Array = field(repr=False)
+    terminated: BoolArray = field(repr=False)
+    truncated: BoolArray = field(repr=False)
+    action_masks: Array | None = field(repr=False)
+    group_rewards: Array = field(repr=False)
+    initial_reward: float
+    final_observation_known: bool
+    observation_space: spaces.Space[Any]
+    action_space: spaces.Space[Any]
+    behavior: str
+    path: Path
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+
+def load_demos(
+    paths: Paths,
+    like: Any = None,
+    lag: bool | Literal["auto"] = "auto",
+    *,
+    image_order: Literal["hwc", "chw"] | None = None,
+    nonfinite: Literal["raise", "replace"] = "raise",
+) -> list[DemoEpisode]:
+    """Read the episodes that Unity's Demonstration Recorder wrote. docs/demos.md has the details.
+
+    Args:
+        paths: One or several `.demo` files, or folders to search for them.
+        like: An env of this package, wrapped or not, whose spaces the episodes are to have.
+        lag: Whether each record holds the action that led to it, as Unity writes them.
+        image_order: The order of the values of uncompressed images. The default is "hwc".
+        nonfinite: Whether to raise at NaN or infinity in observations and rewards, or read 0.
+
+    Raises:
+        FileFormatError: A file is cut short, damaged, of another kind or of a newer version.
+        SceneMismatchError: A file's sensors or actions are not those of `like`.
+    """
+    view = None if like is None else find_view(like)
+    return [
+        episode
+        for path in find_demos(paths)
+        for episode in DemoReader(path, view, lag, image_order, nonfinite).episodes()
+    ]
+
+
+class _Record(NamedTuple):
+    result: BatchedStepResult  # one row, decoded as if live so that it keeps its mask
+    action: tuple[Array, Array] | None
+    terminated: bool
+    truncated: bool
+
+
+class DemoReader:
+    """One file's episodes, of which only the current one is held in memory."""
+
+    def __init__(
+        self,
+        path: Path,
+        view: View | None = None,
+        lag: bool | Literal["auto"] = "auto",
+        image_order: Literal["hwc", "chw"] | None = None,
+        nonfinite: Literal["raise", "replace"] = "raise",
+    ) -> None:
+        if lag not in (True, False) and str(lag).strip().lower() != "auto":
+            raise ValueError(f'lag must be "auto", True or False; got {lag!r}.')
+        if image_order is not None:
+            image_order = check_choice("image_order", image_order, "hwc", "chw")
+        self._view, self._image_order = view, image_order
+        self._guard = FiniteGuard(check_choice("nonfinite", nonfinite, "raise", "replace"))
+        self.file = DemoFile(path)
+        self.behavior = self.file.brain.brain_name
+        self.lagged = self.file.lagged if isinstance(lag, str) else bool(lag)
+
+    def episodes(self) -> Iterator[DemoEpisode]:
+        run: list[_Record] = []
+        without_action = 0
+        for record in self._records():
+            done = record.terminated or record.truncated
+            if run:
+                has_action = (record if self.lagged else run[-1]).action is not None
+                without_action += not has_action
+                # Unity renews the id with each episode, also where it records no end.
+                same_episode = done or record.result.agent_id[0] == run[-1].result.agent_id[0]
+                if not (has_action and same_episode):
+                    yield from self._finish(run)
+                    run = []
+            run.append(record)
+            if done:
+                yield from self._finish(run)
+                # Without lag, the record that ends an episode also begins the next.
+                run = [] if self.lagged else [record]
+        yield from self._finish(run)
+        if without_action:
+            warn(
+                f"{self.file.path} has no action for {without_action} of its steps. They are left "
+                "out, and their episodes are cut there."
+            )
+
+    def _records(self) -> Iterator[_Record]:
+        records = self.file.records()
+        first = next(records, None)
+        if first is None:
+            return
+        place = first[0]
+        try:
+            self._choose_spaces(first[1].agent_info)
+            for place, pair in chain([first], records):  # noqa: B007
+                yield self._decode(pair)
+        except ProtocolError as error:
+            raise self.file.error(place, error) from error
+        except NonFiniteError as error:
+            raise NonFiniteError(f"{self.file.path}, {place}: {error}") from error
+
+    def _choose_spaces(self, first: AgentInfo) -> None:
+        if not first.observations:
+            raise ProtocolError("It holds no sensors. Files from before ML-Agents 0.12 look so.")
+
+        def choose(*, channels_first: bool) -> None:
+            self._layout = ImageLayout(channels_first, self._image_order or "hwc")
+            spec = decode_spec(self.file.brain, first, self._layout)
+            self.spaces = (
+                DemoSpaces.own(spec)
+                if self._view is None
+                else DemoSpaces.of(self._view, str(self.file.path), self.behavior, spec)
+            )
+
+        try:
+            choose(channels_first=False)
+        except SceneMismatchError as mismatch:
+            try:  # a custom sensor need not say which axis holds its channels
+                choose(channels_first=True)
+            except SceneMismatchError:
+                raise mismatch from None
+        for sensor in first.observations:
+            shape = self._layout.shape(sensor)
+            reordered = shape != tuple(sensor.shape) and shape[2] > 1
+            if reordered and not sensor.compression_type and self._image_order is None:
+                warn(
+                    f"{self.file.path} does not say in which order sensor {sensor.name!r} wrote "
+                    'its values. They are read as image_order="hwc", which suits the built-in '
+                    'sensors of ML-Agents 3.0 to 4.0.0. For later ones, pass image_order="chw".'
+                )
+
+    def _decode(self, pair: AgentInfoActionPair) -> _Record:
+        info, sent, spec = pair.agent_info, pair.action_info, self.spaces.spec
+        done, info.done = info.done, False
+        result = decode_records(
+            [info], spec, self._layout, behavior=self.behavior, guard=self._guard
+        )
+        size, branches = spec.actions.continuous_size, spec.actions.discrete_branches
+        values = np.array([*sent.continuous_actions, *sent.discrete_actions] or sent.vector_actions)
+        action = None
+        if len(values) == size + len(branches):
+            choices = values[size:]
+            if not np.isfinite(values).all() or ((choices < 0) | (choices >= branches)).any():
+                raise ProtocolError(f"The action {values.tolist()} does not fit {spec.actions}.")
+            action = values[:size].astype(np.float32), choices.astype(np.int64)
+        elif len(values):
+            raise ProtocolError(f"An action of {len(values)} values does not fit {spec.actions}.")
+        limit = info.max_step_reached
+        return _Record(result, action, done and not limit, done and limit)
+
+    def _finish(self, run: list[_Record]) -> Iterator[DemoEpisode]:
+        """The episode in these records, if they hold a step."""
+        if len(run) < 2:
+            return
+        first, last, steps = run[0], run[-1], len(run) - 1
+        results = [record.result for record in run]
+        sensors = [np.concatenate(rows) for rows in zip(*(r.obs for r in results), strict=True)]
+        lost = self._lost_at_end(sensors) if last.terminated or last.truncated else []
+        for values in lost:
+            values[-1] = values[-2]
+        taken = [r.action for r in (run[1:] if self.lagged else run[:-1]) if r.action is not None]
+        masks = [np.hstack(r.action_mask) for r in results[:-1] if r.action_mask is not None]
+        allowed = (~np.concatenate(masks)).astype(np.int8) if masks else None
+        is_last = np.arange(steps) == steps - 1
+        shared_record = first.terminated or first.truncated
+        form = self.spaces.format
+        yield DemoEpisode(
+            observations=self.spaces.observations(sensors, len(run)),
+            actions=self.spaces.actions(*(np.stack(part) for part in zip(*taken, strict=True))),
+            rewards=np.concatenate([r.reward for r in results[1:]]),
+            terminated=is_last & last.terminated,
+            truncated=is_last & (not last.terminated),
+            action_masks=form.batch_mask(allowed),
+            group_rewards=np.concatenate([r.group_reward for r in results[1:]]),
+            initial_reward=0.0 if shared_record else float(first.result.reward[0]),
+            final_observation_known=not lost,
+            observation_space=form.observations.space,
+            action_space=form.actions.space,
+            behavior=self.behavior,
+            path=self.file.path,
+        )
+
+    def _lost_at_end(self, sensors: list[Array]) -> list[Array]:
+        """The sensors whose last row is not what the agent saw at its end."""
+        if not self.lagged:
+            return sensors
+        # ML-Agents 0.16 to 1.9.0 clears the vector sensor before it records an end.
+        return [
+            values
+            for values, sensor in zip(sensors, self.spaces.spec.sensors, strict=True)
+            if values.ndim == 2
+            and (not sensor.name or "VectorSensor" in sensor.name)
+            and values[-2].any()
+            and not values[-1].any()
+        ]

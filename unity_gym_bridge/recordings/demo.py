@@ -1,0 +1,135 @@
+"""Read the `.demo` files of Unity's Demonstration Recorder, one record at a time.
+
+Each message follows its length, a varint. The metadata is at byte 0, the behavior at byte 33, and
+the records come next. On closing, the recorder fills in their number, and leaves a copy of the
+metadata, without a length, at the end.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from unity_gym_bridge.core.errors import FileFormatError, warn
+from unity_gym_bridge.protocol.generated.mlagents_wire_pb2 import (
+    AgentInfoActionPair,
+    BrainParameters,
+    DemonstrationMeta,
+)
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+_Message = TypeVar("_Message", bound=Message)
+
+_VERSION = 1
+_BEHAVIOR_OFFSET = 33
+_MAX_METADATA_BYTES = 127
+_FOREIGN = "Is it a .demo file from Unity's Demonstration Recorder, and not a Git LFS pointer?"
+
+
+def find_demos(paths: Paths) -> list[Path]:
+    """The files named, and the `.demo` files under the folders named, each once."""
+    found: dict[Path, Path] = {}
+    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        path = Path(given).expanduser()
+        files = [path]
+        if path.is_dir():
+            files = sorted(p for p in path.rglob("*") if _is_demo(p))
+            if not files:
+                raise ValueError(f"The folder {path} holds no .demo file.")
+        elif not path.exists():
+            raise FileNotFoundError(f"There is no demonstration file or folder {path}.")
+        for file in files:
+            found.setdefault(file.resolve(), file)
+    if not found:
+        raise ValueError("Name at least one .demo file or folder.")
+    return list(found.values())
+
+
+def _is_demo(path: Path) -> bool:
+    # On other file systems, macOS keeps a file's attributes in "._NAME".
+    return path.suffix.lower() == ".demo" and not path.name.startswith("._") and path.is_file()
+
+
+class DemoFile:
+    """A file's header, and a stream of its records.
+
+    Attributes:
+        lagged: Whether a record holds the action that led to its observation. Unity's recorder
+            writes so. The exceptions known are finished files that lack both the copy of the
+            metadata and a team in the behavior's name.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._size = path.stat().st_size
+        with path.open("rb") as file:
+            metadata = self._take(file, min(self._size, 1 + _MAX_METADATA_BYTES))
+            if metadata is None:
+                raise self.error("its header at byte 0", f"It is not whole. {_FOREIGN}")
+            self.meta = self._parse(DemonstrationMeta, metadata, "its header at byte 0")
+            if not 0 <= self.meta.api_version <= _VERSION:
+                raise self.error(
+                    "its header at byte 0",
+                    f"It has format version {self.meta.api_version}, and this release reads up to "
+                    f"{_VERSION}. Upgrade unity-gym-bridge.",
+                )
+            file.seek(_BEHAVIOR_OFFSET)
+            place = f"its behavior at byte {_BEHAVIOR_OFFSET}"
+            self.brain = self._parse(BrainParameters, self._take(file, self._size) or b"", place)
+            if not self.brain.ListFields() or self.meta.number_steps < 0:
+                raise self.error(place, f"It is missing, damaged or cut short. {_FOREIGN}")
+            self._start = file.tell()
+            file.seek(max(self._start, self._size - len(metadata)))
+            has_copy = file.read() == metadata
+        self._end = self._size - len(metadata) * has_copy
+        self.lagged = has_copy or "?team=" in self.brain.brain_name or not self.meta.number_steps
+
+    def records(self) -> Iterator[tuple[str, AgentInfoActionPair]]:
+        """Each record, after its place in the file."""
+        count, number = self.meta.number_steps, 0
+        with self.path.open("rb") as file:
+            file.seek(self._start)
+            while number < count or not count:
+                number += 1
+                place = f"record {number} at byte {file.tell()}"
+                data = self._take(file, self._end)
+                if data:
+                    yield place, self._parse(AgentInfoActionPair, data, place)
+                elif count:
+                    raise self.error(
+                        place,
+                        f"The file should hold {count} records, but is cut short or damaged "
+                        "here. Copy or record it again.",
+                    )
+                else:
+                    warn(
+                        f"{self.path} has no record count, as after a crash. Its {number - 1} "
+                        "whole records were read."
+                    )
+                    return
+
+    def error(self, place: str, problem: object) -> FileFormatError:
+        return FileFormatError(f"Cannot read {self.path}, in {place}: {problem}")
+
+    def _parse(self, kind: type[_Message], data: bytes, place: str) -> _Message:
+        try:
+            return kind.FromString(data)
+        except (DecodeError, UnicodeDecodeError) as error:
+            raise self.error(place, f"The data is damaged. {_FOREIGN}") from error
+
+    @staticmethod
+    def _take(file: BinaryIO, end: int) -> bytes | None:
+        """The next message, or None unless all of it lies before `end`."""
+        length = 0
+        for shift in range(0, 35, 7):
+            byte = file.read(1)
+            if not byte:
+                break
+            length |= (byte[0] & 0x7F) << shift
+            if byte[0] < 0x80:
+                return file.read(length) if file.tell() + length <= end else None
+        return None
