@@ -103,6 +103,44 @@ def test_like_gives_actions_that_the_env_reads_back(tmp_path, size, branches, fl
     assert received[-1] == action
 
 
+def test_a_choice_outside_its_branch_is_left_out_for_an_env(tmp_path):
+    records = [record([1, 1], discrete=[choice]) for choice in (0, 1, 3, 2)]
+    path = write_demo(tmp_path / "a.demo", records, branches=[3])
+    with pytest.warns(ugb.UnityWarning, match="lie outside"):
+        assert [e.actions.tolist() for e in ugb.load_demos(path)] == [[1, 3, 2]]
+    with ugb.make("mock:line") as env:
+        assert [e.actions.tolist() for e in ugb.load_demos(path, like=env)] == [[1], [2]]
+
+
+def test_images_take_the_envs_type_and_the_given_order(shared):
+    path = shared / "demos/colony_grid_masks_group.demo"
+    hwc, chw = (ugb.load_demos(path, image_order=order)[0] for order in ("hwc", "chw"))
+    hwc, chw = (episode.observations["TileGridSensor"] for episode in (hwc, chw))
+    assert np.array_equal(chw.transpose(0, 3, 1, 2).ravel(), hwc.ravel())
+
+    path = shared / "demos/png_chw_hybrid.demo"
+    reader = DemoReader(path)
+    (plain,) = reader.episodes()
+
+    class Viewer(ugb.mock.Agent):
+        behavior, spec = "Viewer", reader.spaces.spec
+
+        def observe(self):
+            return [np.zeros((84, 84, 3), np.uint8), [0]]
+
+        def act(self, continuous, discrete):
+            pass
+
+    class Stage(ugb.mock.Scene):
+        def start(self):
+            self.add(Viewer())
+
+    with ugb.make_vec(Stage(), images="float") as envs:
+        images = ugb.load_demos(path, like=envs)[0].observations["CameraSensor"]
+    assert images.dtype == np.float32
+    np.testing.assert_allclose(images * 255, plain.observations["CameraSensor"], atol=1e-3)
+
+
 def test_a_mismatch_shows_both_specs(tmp_path):
     path = write_expert_demo(tmp_path / "a.demo", 1)
     both = r"(?s)ball \(4,\).*positions \(2,\)"

@@ -113,7 +113,9 @@ class DemoReader:
         if lag not in (True, False) and str(lag).strip().lower() != "auto":
             raise ValueError(f'lag must be "auto", True or False; got {lag!r}.')
         if image_order is not None:
-            image_order = check_choice("image_order", image_order, "hwc", "chw")
+            check_choice("image_order", image_order, "hwc", "chw")
+            image_order = "chw" if "chw" in image_order.lower() else "hwc"
+        self._out_of_range = 0
         self._view, self._image_order = view, image_order
         self._guard = FiniteGuard(check_choice("nonfinite", nonfinite, "raise", "replace"))
         self.file = DemoFile(path)
@@ -139,9 +141,15 @@ class DemoReader:
                 # Without lag, the record that ends an episode also begins the next.
                 run = [] if self.lagged else [record]
         yield from self._finish(run)
+        if self._out_of_range:
+            warn(
+                f"{self._out_of_range} actions in {self.file.path} lie outside its "
+                f"{self.spaces.spec.actions}. They are kept as recorded, or with like= left out. "
+                "Check the agent's Heuristic method."
+            )
         if without_action:
             warn(
-                f"{self.file.path} has no action for {without_action} of its steps. They are left "
+                f"{self.file.path} has no usable action for {without_action} of its steps. They are left "
                 "out, and their episodes are cut there."
             )
 
@@ -201,9 +209,13 @@ class DemoReader:
         action = None
         if len(values) == size + len(branches):
             choices = values[size:]
-            if not np.isfinite(values).all() or ((choices < 0) | (choices >= branches)).any():
+            if not np.isfinite(values).all():
                 raise ProtocolError(f"The action {values.tolist()} does not fit {spec.actions}.")
             action = values[:size].astype(np.float32), choices.astype(np.int64)
+            # Unity records whatever a heuristic writes, but an env's space cannot hold it.
+            if ((choices < 0) | (choices >= branches)).any():
+                self._out_of_range += 1
+                action = action if self._view is None else None
         elif len(values):
             raise ProtocolError(f"An action of {len(values)} values does not fit {spec.actions}.")
         limit = info.max_step_reached
