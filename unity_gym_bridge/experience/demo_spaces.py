@@ -94,7 +94,8 @@ class DemoSpaces:
         if not branches:
             return np.zeros(len(discrete), np.int64)
         if isinstance(space, spaces.Discrete):
-            return np.ravel_multi_index(tuple(discrete.T), branches).astype(np.int64)
+            flat = np.ravel_multi_index(tuple(discrete.T), branches) if branches[1:] else discrete
+            return flat.ravel().astype(np.int64)
         if isinstance(space, spaces.MultiDiscrete):
             return discrete
         return {"continuous": continuous, "discrete": discrete if branches[1:] else discrete[:, 0]}

@@ -149,8 +149,8 @@ class DemoReader:
             )
         if without_action:
             warn(
-                f"{self.file.path} has no usable action for {without_action} of its steps. They are left "
-                "out, and their episodes are cut there."
+                f"{self.file.path} has no usable action for {without_action} of its steps. They "
+                "are left out, and their episodes are cut there."
             )
 
     def _records(self) -> Iterator[_Record]:
