@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import unity_gym_bridge as ugb
+from tests.support.demos import write_expert_demo
 from tests.support.extras import skipping_missing_extras
 from unity_gym_bridge.cli import main
 from unity_gym_bridge.envs.view import View, ViewOptions
@@ -38,6 +39,8 @@ def found_in_pages(pattern):
 def users_folder(tmp_path, monkeypatch):
     """The pages call the reader's build "builds/MyGame". Here that is a mock build."""
     ugb.mock.write_build("ball", tmp_path / "builds/MyGame")
+    write_expert_demo(tmp_path / "demos/Expert.demo")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
     monkeypatch.chdir(tmp_path)
 
 

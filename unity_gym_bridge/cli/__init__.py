@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from unity_gym_bridge import __version__
+from unity_gym_bridge.cli.demo import demo_command
 from unity_gym_bridge.cli.inspect import inspect_command
 from unity_gym_bridge.cli.mock import mock_command
 from unity_gym_bridge.cli.run import run_command
@@ -31,7 +32,7 @@ class _Commands(click.Group):
             warnings.showwarning = lambda message, *_, **__: notify(f"Warning: {message}")
             try:
                 return super().invoke(ctx)
-            except (UnityError, ValueError) as error:
+            except (UnityError, ValueError, FileExistsError, ImportError) as error:
                 notify(f"Error: {error}")
                 ctx.exit(1)
             except KeyboardInterrupt:
@@ -41,7 +42,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[inspect_command, mock_command, run_command],
+    commands=[demo_command, inspect_command, mock_command, run_command],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="unity-gym-bridge")

@@ -17,7 +17,7 @@ def test_the_game_gets_bounded_actions_and_a_rising_difficulty(unity):
 
 
 def test_a_crash_keeps_the_weights(unity, capsys):
-    weights = train(unity.make_vec(ugb.mock.like(GAME, crash_at=12), seed=0), steps=5)
+    weights = train(unity.make_vec(ugb.mock.like(GAME, crash_at_step=12), seed=0), steps=5)
     assert weights.any()
     assert "Stopped early" in capsys.readouterr().out
 
