@@ -25,7 +25,7 @@ test: $(VENV)/.has-extra-test
 # Ray and mlagents-envs listen on every interface, so their tests get a network of their own.
 CONFINED := RAY_USAGE_STATS_ENABLED=0 unshare $(if $(filter 0,$(shell id -u)),-n,-rn) \
 	sh -c 'ip link set lo up && exec "$$@"' sh
-NEED_EXTRAS := $(wildcard tests/integrations tests/compat tests/examples tests/export) tests/test_docs.py
+NEED_EXTRAS := $(wildcard tests/integrations tests/compat tests/examples tests/experience tests/export) tests/test_docs.py
 
 test-all: test test-wheel test-libraries test-oracle test-beside-mlagents
 

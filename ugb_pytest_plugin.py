@@ -55,6 +55,7 @@ def unity() -> Iterator[Unity]:
     if left:
         pytest.fail(
             f"The test left players of {', '.join(left.values())} running; they are now closed. "
-            "Call close(), use a with block, or open them through the unity fixture.",
+            "Call close(), use a with block, or open them through the unity fixture. A fixture "
+            "that closes envs itself must request `unity`, so that it is torn down first.",
             pytrace=False,
         )

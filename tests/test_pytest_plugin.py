@@ -30,7 +30,7 @@ def test_the_fixture_closes_its_envs_and_fails_a_test_that_leaks(tmp_path, monke
             raise KeyError
 
         def test_leaks(unity):
-            ugb.make(scene)
+            ugb.make_vec(scene)
             gc.collect()
 
         def test_leaves_wider_fixtures_alone(unity, shared):

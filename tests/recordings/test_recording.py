@@ -130,7 +130,21 @@ def test_an_existing_file_is_kept_and_a_failed_launch_leaves_none(tmp_path):
     (tmp_path / "empty.sh").chmod(0o755)
     with pytest.raises(ugb.UnityError):
         ugb.make(tmp_path / "empty.sh", record=tmp_path / "other")
+    with pytest.raises(ValueError, match="Choose one"):
+        ugb.make("mock:tag", record=tmp_path / "other")
     assert not (tmp_path / "other").exists()
+
+
+def test_a_crash_and_the_scenes_spec_come_back_from_a_recording(tmp_path):
+    for build, options in [
+        (ugb.mock.load("line", crash_at_step=3), {"record": tmp_path / "run"}),
+        (f"playback:{tmp_path}/run", {}),
+    ]:
+        with pytest.raises(ugb.PlayerExitedError) as caught:
+            run_pool(build, 5, **options)
+        assert caught.value.exit_code == 3
+    record_line(tmp_path / "whole", seed=3)
+    assert ugb.inspect(f"playback:{tmp_path}/whole") == ugb.inspect("mock:line", steps=5)
 
 
 def steps_that_play(file):

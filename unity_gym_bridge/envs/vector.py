@@ -175,6 +175,9 @@ class UnityVectorEnv(View, VectorEnv[Observation, Any, Array]):
             self._pool.close()
             self.closed = True
 
+    def __del__(self) -> None:
+        """Leave a dropped env's players to their own clean-up, as every other view does."""
+
     def _require_started(self) -> None:
         self._pool.require_running()
         if not self._started:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -108,21 +108,26 @@ class View:
         self._formats = Formats(flatten_actions=flatten_actions, float_images=settings.float_images)
         self._control = control
         self._others = Others(others, self._formats)
-        self._pool = UnityPool(
-            build,
-            settings,
-            players=players,
-            control=control,
-            others=self._others,
-            group_reward=group_reward,
-        )
+        new_file = settings.record if settings.record and not settings.record.exists() else None
         try:
-            self._check_others(others)
-            yield
-            for roster in self._pool.seats[0].rosters.values():
-                self._others.warn_if_unplayed(roster)
-        except BaseException:
-            self._pool.close()
+            with ExitStack() as unless_opened:
+                self._pool = UnityPool(
+                    build,
+                    settings,
+                    players=players,
+                    control=control,
+                    others=self._others,
+                    group_reward=group_reward,
+                )
+                unless_opened.callback(self._pool.close)
+                self._check_others(others)
+                yield
+                for roster in self._pool.seats[0].rosters.values():
+                    self._others.warn_if_unplayed(roster)
+                unless_opened.pop_all()
+        except (TypeError, ValueError):
+            if new_file is not None:  # or it would be in the way of the corrected call
+                new_file.unlink(missing_ok=True)
             raise
 
     def _controlled(self) -> list[str]:

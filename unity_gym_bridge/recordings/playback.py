@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import math
+import re
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from unity_gym_bridge.core.errors import Notices, PlaybackError
+from unity_gym_bridge.core.errors import (
+    Notices,
+    PlaybackError,
+    PlayerExitedError,
+    PlayerTimeoutError,
+)
 from unity_gym_bridge.protocol.generated import mlagents_wire_pb2 as wire
 from unity_gym_bridge.recordings.traffic import (
+    EXIT,
     FROM_PYTHON,
     FROM_UNITY,
     LAUNCH,
@@ -27,28 +34,29 @@ class Playback:
 
     Args:
         path: The recording.
-        strict: Whether actions that differ from the recorded ones raise, rather than warn once.
+        players: How many the run opens.
+        on_mismatch: At actions that differ from the recorded ones: "raise", "warn" or "ignore".
 
     Attributes:
         seed: That of the recorded run.
         progress: How many records have been played, by any player.
     """
 
-    def __init__(self, path: Path, *, strict: bool) -> None:
-        self.path, self.strict = path, strict
+    def __init__(self, path: Path, *, players: int, on_mismatch: str) -> None:
+        self.path, self.on_mismatch = path, on_mismatch
         self.notices = Notices()
         self.progress = 0
         reader = TrafficReader(path)
         reader.close()
-        self.seed, self._players = reader.seed, reader.players
+        if players != reader.players:
+            raise PlaybackError(
+                f"The recording {path} has {reader.players} player(s). Open it through make_vec() "
+                f"or make_pool() with players={reader.players}."
+            )
+        self.seed = reader.seed
         self.tracks: dict[int, _Track] = {}
 
     def open(self, player: int) -> Transport:
-        if player >= self._players:
-            raise PlaybackError(
-                f"The recording {self.path} has {self._players} player(s). Pass "
-                f"players={self._players}."
-            )
         if player not in self.tracks:
             self.tracks[player] = _Track(self.path, player)
         return _PlaybackTransport(self, self.tracks[player])
@@ -123,6 +131,7 @@ class _PlaybackTransport(Transport):
         if self._must_wait():
             return None
         self._playback.progress += 1
+        self._repeat_failure()
         return self._require(self._track.take(FROM_UNITY), f"ends {self._place()}")
 
     def send(self, message: bytes) -> None:
@@ -146,6 +155,14 @@ class _PlaybackTransport(Transport):
         self._refused_at = playback.progress
         turn = math.inf if own is None else own.number
         return any(record is not None and record.number < turn for record in upcoming)
+
+    def _repeat_failure(self) -> None:
+        if (report := self._track.take(EXIT)) is not None:
+            code, _, text = report.decode(errors="replace").partition("\n")
+            known = re.fullmatch(r"-?[0-9]{1,10}", code)
+            raise PlayerExitedError(f"As recorded: {text}", int(code) if known else None)
+        if (record := self._track.peek()) is not None and record.kind == LAUNCH:
+            raise PlayerTimeoutError(f"The recorded player did not answer {self._place()}.")
 
     def _place(self) -> str:
         # The first two answers belong to the handshake.
@@ -174,11 +191,12 @@ class _PlaybackTransport(Transport):
             text = (
                 f"The run first differs from {self._playback.path} {self._place()}: {difference}."
             )
-            if self._playback.strict:
+            if self._playback.on_mismatch == "raise":
                 raise PlaybackError(f'{text} Pass on_mismatch="warn" to play on regardless.')
-            self._playback.notices.warn_once(
-                "mismatch", f"{text} What follows answers the recorded actions, not yours."
-            )
+            if self._playback.on_mismatch == "warn":
+                self._playback.notices.warn_once(
+                    "mismatch", f"{text} What follows answers the recorded actions, not yours."
+                )
 
     def _find_launch(self, seed: int, recorded: wire.UnityMessage) -> None:
         """Go on to the launch that had this seed, as the recorded run may have reseeded."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from unity_gym_bridge.recordings.traffic import FROM_PYTHON, FROM_UNITY, LAUNCH, TrafficWriter
+from unity_gym_bridge.core.errors import PlayerExitedError
+from unity_gym_bridge.recordings.traffic import EXIT, FROM_PYTHON, FROM_UNITY, LAUNCH, TrafficWriter
 from unity_gym_bridge.transport.base import Transport
 
 
@@ -18,7 +19,12 @@ class RecordingTransport(Transport):
         return self._inner.waitable
 
     def receive(self, timeout: float | None) -> bytes | None:
-        message = self._inner.receive(timeout)
+        try:
+            message = self._inner.receive(timeout)
+        except PlayerExitedError as error:
+            code = "" if error.exit_code is None else error.exit_code
+            self._writer.write(EXIT, self._player, f"{code}\n{error}".encode(errors="replace"))
+            raise
         if message is not None:
             self._writer.write(FROM_UNITY, self._player, message)
         return message

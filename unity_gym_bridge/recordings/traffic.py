@@ -9,7 +9,8 @@ Format version 1, little-endian:
     record:   1 byte kind, uint16 player, uint32 length, uint32 CRC-32 of the rest, the payload
 
 The kinds are S (first, the run's seed as a uint32, with the number of players as its player), L (a
-player is launched), U (a message from Unity) and P (Python's answer).
+player is launched), U (a message from Unity), P (Python's answer) and X (the player is gone: its
+exit code or nothing, a line end and the error's text, in UTF-8).
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ from typing import NamedTuple
 from unity_gym_bridge.core.errors import FileFormatError
 
 FORMAT_VERSION = 1
-START, LAUNCH, FROM_UNITY, FROM_PYTHON = b"S", b"L", b"U", b"P"
+START, LAUNCH, FROM_UNITY, FROM_PYTHON, EXIT = b"S", b"L", b"U", b"P", b"X"
 
 _MAGIC = b"UGBREC\r\n"
 _VERSION = struct.Struct("<H")
@@ -52,7 +53,7 @@ class TrafficWriter:
             self._file = path.open("xb", buffering=0)
         except FileExistsError:
             raise FileExistsError(
-                f"record= names {path}, which exists. Delete it, or choose another name."
+                f"record= names {path}, which exists. It needs the name of a new file: choose another name."
             ) from None
         self._file.write(_MAGIC + _VERSION.pack(FORMAT_VERSION))
         # Not a GzipFile, which would also finish the stream when a forked child drops it.

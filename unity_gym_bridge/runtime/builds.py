@@ -44,7 +44,7 @@ class Build:
 
 def resolve_build(build: Any, settings: Settings, players: int = 1) -> Build:
     """Find what `build` names, so that a wrong one fails before anything starts."""
-    source = _source(build, settings)
+    source = _source(build, settings, players)
     if settings.record is None:
         return source
     writer = TrafficWriter(settings.record, seed=settings.seed % SEED_RANGE, players=players)
@@ -60,14 +60,16 @@ def resolve_build(build: Any, settings: Settings, players: int = 1) -> Build:
     )
 
 
-def _source(build: Any, settings: Settings) -> Build:
+def _source(build: Any, settings: Settings, players: int) -> Build:
     if isinstance(build, Build):
         return build
     keyword, rest = _keyword(build)
     if (keyword, rest) == ("editor", None):
         return _editor(settings)
     if keyword == "playback" and rest is not None:
-        playback = Playback(Path(rest).expanduser(), strict=settings.on_mismatch == "raise")
+        playback = Playback(
+            Path(rest).expanduser(), players=players, on_mismatch=settings.on_mismatch
+        )
         if not settings.seed_was_given:
             settings.seed = playback.seed
         return Build(playback.open, close=playback.close)

@@ -8,6 +8,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from unity_gym_bridge.core.arguments import check_count, check_seconds
+from unity_gym_bridge.core.errors import PlaybackError
 from unity_gym_bridge.core.scene_spec import SceneSpec
 from unity_gym_bridge.runtime.control import ManyBehaviors
 from unity_gym_bridge.runtime.options import PlayerOptions, Settings
@@ -37,7 +38,7 @@ def inspect(
         {'Ball?team=0': 12}
     """
     steps, seconds = check_count("steps", steps), check_seconds("seconds", seconds)
-    settings = Settings(options)
+    settings = Settings({"on_mismatch": "ignore", **options})
     play = RandomPolicy(settings)
     pool = UnityPool(
         build, settings, players=1, control=ManyBehaviors(), others=play, group_reward="separate"
@@ -48,7 +49,10 @@ def inspect(
         deadline = time.monotonic() + seconds
         for step in range(steps):
             if step:
-                pool.advance(Until.ANY_END)
+                try:
+                    pool.advance(Until.ANY_END)
+                except PlaybackError:
+                    break  # a recording has nothing more to show
             for name, roster in seat.rosters.items():
                 roster.take_ends()
                 if roster.take_decisions() is not None:

@@ -46,7 +46,7 @@ class PlayerOptions(TypedDict, total=False):
     image_order: Literal["hwc", "chw"] | None
     images: Literal["uint8", "float"]
     record: str | os.PathLike[str] | None
-    on_mismatch: Literal["raise", "warn"]
+    on_mismatch: Literal["raise", "warn", "ignore"]
 
 
 class Settings:
@@ -65,7 +65,7 @@ class Settings:
         self.seed_was_given = given("seed") is not None
         self.record = _check_path("record", given("record"))
         self.on_mismatch = check_choice(
-            "on_mismatch", given("on_mismatch", "raise"), "raise", "warn"
+            "on_mismatch", given("on_mismatch", "raise"), "raise", "warn", "ignore"
         )
         self.reseed = check_choice("reseed", given("reseed", "relaunch"), "relaunch", "ignore")
         self.port = _check_port(given("port"))
