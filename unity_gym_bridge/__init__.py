@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from unity_gym_bridge.core.errors import (
     FileFormatError,
     LaunchError,
+    LimitError,
     NonFiniteError,
     PlaybackError,
     PlayerExitedError,
@@ -15,6 +16,7 @@ from unity_gym_bridge.core.errors import (
     UnityError,
     UnityWarning,
 )
+from unity_gym_bridge.core.limits import Limits
 from unity_gym_bridge.core.scene_spec import SceneSpec
 from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from unity_gym_bridge.core.step_result import BatchedStepResult, StepResult
@@ -50,6 +52,8 @@ __all__ = [
     "FileFormatError",
     "Gaussian",
     "LaunchError",
+    "LimitError",
+    "Limits",
     "MultiRange",
     "NonFiniteError",
     "PlaybackError",

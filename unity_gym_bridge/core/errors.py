@@ -39,6 +39,10 @@ class ProtocolError(UnityError):
     """The player speaks an unknown version, or sent something that cannot be decoded."""
 
 
+class LimitError(ProtocolError):
+    """A player or a file went past one of the `Limits`."""
+
+
 class NonFiniteError(UnityError):
     """The player sent NaN or infinity."""
 

@@ -27,7 +27,7 @@ from unity_gym_bridge.envs.view import (
     many_behaviors,
     reset_parameters,
 )
-from unity_gym_bridge.runtime.roster import Outcomes, Roster
+from unity_gym_bridge.runtime.roster import Ends, Outcomes, Roster
 from unity_gym_bridge.runtime.seat import Until
 
 if TYPE_CHECKING:
@@ -206,7 +206,7 @@ class NamedAgents(View):
                 for row, agent in enumerate(self._named(roster, ends.outcomes.slots)):
                     self._last_obs[agent] = observations.row(ends.obs, row)
                     del self._live[agent]
-                news.update(self._news(roster, ends.outcomes, acting=False, ends=ends.truncated))
+                news.update(self._news(roster, ends.outcomes, acting=False, ends=ends))
         returning = (agent in self._last_obs for _, agents in self._asking() for agent in agents)
         if not self._live or any(returning):
             return news | self._cut()
@@ -239,9 +239,8 @@ class NamedAgents(View):
         return news
 
     def _news(
-        self, roster: Roster, outcomes: Outcomes | None, *, acting: bool, ends: Array | None = None
+        self, roster: Roster, outcomes: Outcomes | None, *, acting: bool, ends: Ends | None = None
     ) -> dict[str, News]:
-        """`ends` says for each of these terminals whether it is a truncation."""
         if outcomes is None:
             return {}
         news = {}
@@ -251,8 +250,9 @@ class NamedAgents(View):
                 acting=acting,
                 group_reward=outcomes.group_reward[row],
                 initial_reward=outcomes.initial_reward[row],
+                restarted=ends is not None and ends.restarted,
             )
-            truncated = ends is not None and bool(ends[row])
+            truncated = ends is not None and bool(ends.truncated[row])
             terminated = ends is not None and not truncated
             news[agent] = News(float(outcomes.reward[row]), terminated, truncated, info)
         return news

@@ -62,6 +62,7 @@ class Terminals:
         reward: (n,) what followed each slot's last action.
         terminated: (n,) whether the episode came to its own end.
         truncated: (n,) whether it was cut short instead.
+        restarted: (n,) whether that was because its player crashed or froze, and was replaced.
         group_reward: (n,) the group's reward since each slot's last entry.
     """
 
@@ -71,6 +72,7 @@ class Terminals:
     reward: Array
     terminated: BoolArray
     truncated: BoolArray
+    restarted: BoolArray
     group_reward: Array
 
     def __len__(self) -> int:
@@ -321,6 +323,7 @@ class UnityPoolEnv(View):
             outcomes.reward,
             ~truncated,
             truncated,
+            _join([np.full(len(ends.truncated), ends.restarted) for _, ends in parts], np.bool_),
             outcomes.group_reward,
         )
 

@@ -107,6 +107,7 @@ class Rows:
                 step.reward[rows] = ends.outcomes.reward
                 step.group_reward[rows] = ends.outcomes.group_reward
                 step.truncated[rows], step.terminated[rows] = ends.truncated, ~ends.truncated
+                step.restarted[rows] = ends.restarted
                 step.ends.append((rows, ends))
                 if among is not None:
                     among[ends.outcomes.slots] = False

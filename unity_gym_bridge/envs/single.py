@@ -98,7 +98,7 @@ class UnityEnv(View, gymnasium.Env[Observation, Any]):
         self._in_episode = False
         self._shown = end.obs
         truncated = bool(end.truncated[0])
-        info = self._info(end.outcomes, acting=False)
+        info = self._info(end.outcomes, acting=False, restarted=end.restarted)
         obs = self._form.observations.row(end.obs, 0)
         return obs, float(end.outcomes.reward[0]), not truncated, truncated, info
 
@@ -115,7 +115,7 @@ class UnityEnv(View, gymnasium.Env[Observation, Any]):
         obs = self._form.observations.row(self._shown, 0)
         return obs, float(decision.reward[0]), self._info(decision, acting=True)
 
-    def _info(self, outcomes: Outcomes, *, acting: bool) -> dict[str, Any]:
+    def _info(self, outcomes: Outcomes, *, acting: bool, restarted: bool = False) -> dict[str, Any]:
         mask = None
         if (allowed := self._roster.allowed) is not None:
             mask = self._form.actions.single_mask(
@@ -125,5 +125,6 @@ class UnityEnv(View, gymnasium.Env[Observation, Any]):
             acting=acting,
             group_reward=outcomes.group_reward[0],
             initial_reward=outcomes.initial_reward[0],
+            restarted=restarted,
             action_mask=mask,
         )

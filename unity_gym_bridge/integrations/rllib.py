@@ -265,12 +265,13 @@ class UnityMultiAgentEnv(View, MultiAgentEnv):  # type: ignore[misc]
     def _take_ends(self, rosters: list[Roster]) -> tuple[_ByAgent, dict[str, News]]:
         obs, news = {}, {}
         for roster in rosters:
-            for outcomes, truncated, last_obs in roster.take_ends():
+            for outcomes, truncated, last_obs, restarted in roster.take_ends():
                 for row, slot in enumerate(outcomes.slots.tolist()):
                     agent = self._named.pop((roster, slot))
                     self._live.pop(agent, None)
                     obs[agent] = self._observe(roster, last_obs, row)
                     news[agent] = self._news(roster, outcomes, row, bool(truncated[row]))
+                    news[agent].info["restarted"] = restarted
         return obs, news
 
     def _take_decisions(self, rosters: list[Roster]) -> tuple[_ByAgent, dict[str, News]]:

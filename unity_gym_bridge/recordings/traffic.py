@@ -53,7 +53,7 @@ class TrafficWriter:
             self._file = path.open("xb", buffering=0)
         except FileExistsError:
             raise FileExistsError(
-                f"record= names {path}, which exists. It needs the name of a new file: choose another name."
+                f"record= names {path}, which exists. Choose another name."
             ) from None
         self._file.write(_MAGIC + _VERSION.pack(FORMAT_VERSION))
         # Not a GzipFile, which would also finish the stream when a forked child drops it.

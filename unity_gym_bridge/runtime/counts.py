@@ -27,6 +27,7 @@ class Counts:
         reward_dropped: The part that a reset, crash or error cut off, or that came with a terminal
             that closed no episode.
         terminals_dropped: How many terminals closed no episode.
+        restarts: How many crashed or frozen players were replaced.
     """
 
     actions_given: int = 0
@@ -40,3 +41,4 @@ class Counts:
     reward_others: float = 0.0
     reward_dropped: float = 0.0
     terminals_dropped: int = 0
+    restarts: int = 0

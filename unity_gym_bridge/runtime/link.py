@@ -81,7 +81,7 @@ class PlayerLink:
         """
         try:
             seconds = max(0.0, min(seconds, self.deadline - time.monotonic()))
-            message = self.transport.receive(None if seconds == math.inf else seconds)
+            message = self._receive(None if seconds == math.inf else seconds)
             if message is None:
                 if time.monotonic() >= self.deadline:
                     self.time_out(self._explain_silence())
@@ -117,6 +117,13 @@ class PlayerLink:
         will_quit = self.stage is Stage.QUITTING and self._has_been_reset
         self.stage = Stage.CLOSED
         self.transport.close(QUIT_GRACE_SECONDS if will_quit else 0.0)
+
+    def _receive(self, seconds: float | None) -> bytes | None:
+        try:
+            return self.transport.receive(seconds)
+        except Exception:  # such as a mock scene's own
+            self.close()
+            raise
 
     def _send(self, message: bytes, stage: Stage) -> None:
         self.stage = stage

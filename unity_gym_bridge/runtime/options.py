@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from unity_gym_bridge.core.arguments import check_choice, check_count, check_flag, check_seconds
+from unity_gym_bridge.core.limits import Limits
 from unity_gym_bridge.core.scene_spec import SceneSpec
 from unity_gym_bridge.protocol.engine import check_engine
 from unity_gym_bridge.protocol.parameters import Sampler, check_parameters
@@ -41,6 +42,8 @@ class PlayerOptions(TypedDict, total=False):
     num_areas: int
     parameters: Parameters | None
     side_channels: Sequence[Any] | Callable[[], Sequence[Any]] | None
+    max_restarts: int
+    limits: Limits | None
     nonfinite: Literal["raise", "replace"]
     spec: SceneSpec | str | os.PathLike[str] | None
     image_order: Literal["hwc", "chw"] | None
@@ -67,6 +70,10 @@ class Settings:
         self.on_mismatch = check_choice(
             "on_mismatch", given("on_mismatch", "raise"), "raise", "warn", "ignore"
         )
+        self.max_restarts = check_count("max_restarts", given("max_restarts", 0), 0)
+        self.limits = given("limits", Limits())
+        if not isinstance(self.limits, Limits):
+            raise TypeError(f"limits must be a ugb.Limits(...); got {self.limits!r}.")
         self.reseed = check_choice("reseed", given("reseed", "relaunch"), "relaunch", "ignore")
         self.port = _check_port(given("port"))
         self.host: str | None = None if given("host") is None else str(given("host")).strip()

@@ -43,6 +43,8 @@ class UnityPlayer:
 
     def __init__(self, build: Any, **options: Unpack[PlayerOptions]) -> None:
         settings = Settings(options)
+        if settings.max_restarts:
+            raise ValueError("connect() cannot restart a player. Use max_restarts with a view.")
         (side_channels,) = settings.side_channels(1)
         self._build = source = resolve_build(build, settings)
         self._known = KnownBehaviors(source, settings)

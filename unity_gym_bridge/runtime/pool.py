@@ -5,13 +5,20 @@ from __future__ import annotations
 import dataclasses
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 from gymnasium.error import ResetNeeded
 
 from unity_gym_bridge.core.arguments import check_choice, check_count
-from unity_gym_bridge.core.errors import Notices, SceneMismatchError, UnityError, warn
+from unity_gym_bridge.core.errors import (
+    Notices,
+    PlayerExitedError,
+    PlayerTimeoutError,
+    SceneMismatchError,
+    UnityError,
+    warn,
+)
 from unity_gym_bridge.protocol.parameters import check_parameters
 from unity_gym_bridge.protocol.statistics import Statistics
 from unity_gym_bridge.runtime import registry
@@ -58,7 +65,7 @@ class UnityPool:
         self._control, self._others, self._group_reward = control, others, group_reward
         self._counts = Counts()
         self.notices = Notices()
-        self._failed = self._closed = False
+        self._failed = self._closed = self._opened = self._interrupted = False
         self._expected: Sequence[str] = ()
         self._messages_until_notice = 0
         registry.register(self, repr(build))
@@ -77,6 +84,7 @@ class UnityPool:
         except BaseException:
             self.close()
             raise
+        self._opened = True
 
     @property
     def counts(self) -> Counts:
@@ -149,8 +157,15 @@ class UnityPool:
         if seats is None or self._failed:
             seats = self.seats
         seeds = {seat: self._seed_for_relaunch(seat, seed) for seat in seats}
-        must_reset, self._failed = self._failed or parameters is not None, True
-        _close_all([seat for seat in seats if seeds[seat] is not None])
+        must_reset = self._failed or parameters is not None
+        self._guarded(self._reset, seeds, seed, must_reset, carry_on)
+        self._interrupted = False
+        return seats
+
+    def _reset(
+        self, seeds: dict[Seat, int | None], seed: int | None, must_reset: bool, carry_on: bool
+    ) -> None:
+        _close_all([seat for seat, new_seed in seeds.items() if new_seed is not None])
         for seat, new_seed in seeds.items():
             if new_seed is not None:
                 seat.relaunch(new_seed)
@@ -163,8 +178,6 @@ class UnityPool:
                 else:
                     seat.reset_unity()
             seat.shown = True
-        self._failed = False
-        return seats
 
     def require_running(self) -> None:
         """Raise unless the view may give actions."""
@@ -179,18 +192,31 @@ class UnityPool:
 
     def dispatch(self, until: Until) -> None:
         """Let every player that needs nothing more from the view go on."""
-        self._failed = True
-        for seat in self.seats:
-            if not seat.running and not seat.stops(until):
-                seat.resume(self._others)
-        self._failed = False
+        self._guarded(self._dispatch, until)
 
     def advance(self, until: Until, *, first_ready: bool = False) -> None:
         """Run until every player has stopped for the view, or with `first_ready` until one has."""
-        self.dispatch(until)
+        self._guarded(self._advance, until, first_ready)
+
+    def _guarded(self, work: Callable[..., None], *arguments: Any) -> None:
+        """Remember if this fails part-way, so that only a reset can follow."""
         self._failed = True
+        try:
+            work(*arguments)
+        except BaseException as error:
+            self._interrupted |= not isinstance(error, Exception)
+            raise
+        self._failed = False
+
+    def _dispatch(self, until: Until) -> None:
+        for seat in self.seats:
+            if not seat.running and not seat.stops(until):
+                seat.resume(self._others)
+
+    def _advance(self, until: Until, first_ready: bool) -> None:
+        self._dispatch(until)
         running = [seat for seat in self.seats if seat.running]
-        clock = time.monotonic()
+        clocks = dict.fromkeys(running, time.monotonic())
         while running:
             ready = first_ready and any(not s.running and s.has_news for s in self.seats)
             patience = 0.0 if ready else min(map(self._patience, running))
@@ -198,17 +224,18 @@ class UnityPool:
                 transports = [seat.link.transport for seat in running]
                 wait_for_any(transports, None if patience == math.inf else patience)
                 patience = 0.0
-            stages = [seat.link.stage for seat in running]
             for seat in running:
-                self._serve(seat, patience, until)
-            last, clock = clock, time.monotonic()
-            for seat, stage in zip(running, stages, strict=True):
-                if seat.running and stage is Stage.PLAYING:
-                    self._charge(seat, clock - last)
+                try:
+                    playing = seat.link.stage is Stage.PLAYING
+                    self._serve(seat, patience, until)
+                    if playing and seat.running:
+                        self._charge(seat, time.monotonic() - clocks[seat])
+                except (PlayerExitedError, PlayerTimeoutError) as error:
+                    self._restart(seat, error)
+                clocks[seat] = time.monotonic()
             running = [seat for seat in running if seat.running]
             if first_ready and any(not s.running and s.has_news for s in self.seats):
                 break
-        self._failed = False
 
     def close(self) -> None:
         self._closed = True
@@ -243,7 +270,9 @@ class UnityPool:
 
     def _seed_for_relaunch(self, seat: Seat, seed: int | None) -> int | None:
         """The seed to start a new player with, or None to keep the running one."""
-        gone = seat.link.stage is Stage.CLOSED
+        # Ctrl-C can tear a message in two, and is often pressed because the player hangs.
+        torn = self._interrupted and seat.running and not self._build.started_by_user
+        gone = torn or seat.link.stage is Stage.CLOSED
         if seed is None or self.settings.reseed == "ignore":
             return seat.seed if gone else None
         wanted = (seed + seat.index) % SEED_RANGE
@@ -260,6 +289,19 @@ class UnityPool:
             )
             return None
         return wanted
+
+    def _restart(self, seat: Seat, error: UnityError) -> None:
+        """Replace a player that crashed or froze, or else raise."""
+        limit = self.settings.max_restarts
+        # A player that fails before its first decision would only fail again.
+        if not (limit and self._opened):
+            raise error
+        if seat.restarts >= limit:
+            error.args = (f"{error}\nPlayer {seat.index} has used up max_restarts={limit}.",)
+            raise error
+        seat.restart()
+        self._counts.restarts += 1
+        warn(f"Restarting player {seat.index} ({seat.restarts} of {limit}). {error}")
 
     def _patience(self, seat: Seat) -> float:
         """Seconds until this player is late."""

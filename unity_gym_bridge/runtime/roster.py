@@ -40,11 +40,16 @@ class Outcomes(NamedTuple):
 
 
 class Ends(NamedTuple):
-    """Episodes that ended in one message, with their last observations."""
+    """Episodes that ended together, with their last observations.
+
+    Attributes:
+        restarted: Whether it was the loss of the player that ended them.
+    """
 
     outcomes: Outcomes
     truncated: BoolArray
     obs: list[Array]
+    restarted: bool = False
 
 
 # Chooses actions for slots that the view does not control: (roster, slots, first) -> actions.
@@ -212,6 +217,15 @@ class Roster:
             counts.reward_dropped += reward + initial
         self.sanitizer.reset()
         self._clear_message()
+
+    def truncate_for_restart(self) -> None:
+        """End the open episodes where they were last seen, as their player is lost."""
+        self.abandon_outstanding()
+        if n := len(slots := self.open_slots):
+            nothing = Outcomes(slots, np.zeros(n, np.bool_), np.zeros(n), np.zeros(n), np.zeros(n))
+            last_obs = [table[slots] for table in self.obs]
+            self._ends.append(Ends(nothing, np.ones(n, np.bool_), last_obs, restarted=True))
+        self.sanitizer = AgentSanitizer()
 
     def forget_player(self) -> None:
         """Start from slot 0 again, since a new player's ids have nothing to do with the old."""

@@ -6,8 +6,11 @@ import enum
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from unity_gym_bridge.protocol.parameters import Sampler
 from unity_gym_bridge.runtime.link import PlayerLink, Stage
+from unity_gym_bridge.runtime.options import SEED_RANGE
 from unity_gym_bridge.runtime.roster import OthersPolicy, Roster
 
 
@@ -43,6 +46,7 @@ class Seat:
     ) -> None:
         self.index, self.parameters, self.side_channels = index, parameters, side_channels
         self.rosters: dict[str, Roster] = {}
+        self.restarts = 0
         self._open_link = open_link
         self._set_up_messages = [list(channel.message_queue) for channel in side_channels]
         self._launch(seed)
@@ -60,6 +64,19 @@ class Seat:
         for roster in self.rosters.values():
             roster.write_off()
             roster.forget_player()
+        self._launch_again(seed)
+
+    def restart(self) -> None:
+        """Replace a lost player, and truncate its episodes."""
+        for roster in self.rosters.values():
+            roster.truncate_for_restart()
+        self.restarts += 1
+        shown = self.shown
+        # With the old seed, the game might run straight into the same crash.
+        self._launch_again(int(np.random.default_rng(self.seed).integers(SEED_RANGE)))
+        self.shown, self.unused = shown, False
+
+    def _launch_again(self, seed: int) -> None:
         for channel, messages in zip(self.side_channels, self._set_up_messages, strict=True):
             if channel.message_queue[: len(messages)] != messages:
                 channel.message_queue[:0] = messages
