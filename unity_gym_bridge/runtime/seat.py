@@ -35,6 +35,7 @@ class Seat:
     """
 
     link: PlayerLink
+    shown: bool
 
     def __init__(
         self,
