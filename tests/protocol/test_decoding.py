@@ -69,7 +69,7 @@ def test_no_records_give_an_empty_result():
     ("observation", "cause"),
     [
         (floats([1, 2], [3], name="Rays"), r"2 values.*needs 3"),
-        (floats([1], [2**30, 2**30], name="Rays"), "1 values"),
+        (floats([1], [2**13, 2**13], name="Rays"), "1 values"),
         (floats([], [-1], name="Rays"), "impossible shape"),
         (floats([1], [], name="Rays"), "impossible shape"),
         (floats([1], name="Rays", compression_type=7), "compression type 7"),

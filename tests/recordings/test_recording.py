@@ -155,7 +155,7 @@ def steps_that_play(file):
             while True:
                 envs.step([2])
                 played += 1
-    except (ugb.PlaybackError, ugb.FileFormatError) as error:
+    except (ugb.PlaybackError, ugb.FileFormatError, ugb.LimitError) as error:
         message = str(error)
     assert str(file) in message
     return played, message

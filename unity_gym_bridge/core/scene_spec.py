@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from unity_gym_bridge.core.errors import FileFormatError
+from unity_gym_bridge.core.limits import Limits, check_limits, enforce, enforce_slots
 from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 
 FORMAT = "unity-gym-bridge scene spec"
@@ -61,16 +62,32 @@ class SceneSpec:
         Path(path).expanduser().write_text(self.to_json() + "\n", encoding="utf-8")
 
     @staticmethod
-    def load(path: str | os.PathLike[str]) -> SceneSpec:
-        """Read a file from `save` or `ugb inspect --json`, or raise `FileFormatError`."""
+    def load(path: str | os.PathLike[str], *, limits: Limits | None = None) -> SceneSpec:
+        """Read a file from `save` or `ugb inspect --json`.
+
+        Raises:
+            FileFormatError: It is missing, damaged, of another kind or of a newer version.
+            LimitError: It, or the scene that it declares, is past one of the `limits`.
+        """
+        limits, file = check_limits(limits), Path(path).expanduser()
         try:
+            enforce(limits, "message_bytes", file.stat().st_size, f"Bytes in the spec {file}")
             # Given bytes, json reads UTF-8, -16 and -32, with or without a byte order mark.
-            return _read_scene(json.loads(Path(path).expanduser().read_bytes()))
+            scene = _read_scene(json.loads(file.read_bytes()))
         except (OSError, ValueError, RecursionError) as error:
             raise FileFormatError(
                 f"Cannot read the scene spec {os.fspath(path)}: {error}. "
                 "`ugb inspect BUILD --json` writes a valid one."
             ) from error
+        enforce_scene(limits, scene)
+        return scene
+
+
+def enforce_scene(limits: Limits, scene: SceneSpec) -> None:
+    """Raise `LimitError` if the scene declares more than a player may send."""
+    enforce(limits, "behaviors", len(scene.behaviors), "Behaviors in the spec")
+    for name, spec in scene.behaviors.items():
+        enforce_slots(limits, name, spec, scene.agents[name])
 
 
 class _Fields:

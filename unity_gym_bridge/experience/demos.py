@@ -13,7 +13,14 @@ from gymnasium import spaces
 
 from unity_gym_bridge.core.arguments import check_choice
 from unity_gym_bridge.core.arrays import Array, BoolArray
-from unity_gym_bridge.core.errors import NonFiniteError, ProtocolError, SceneMismatchError, warn
+from unity_gym_bridge.core.errors import (
+    LimitError,
+    NonFiniteError,
+    ProtocolError,
+    SceneMismatchError,
+    warn,
+)
+from unity_gym_bridge.core.limits import Limits, check_limits, enforce, values_per_agent
 from unity_gym_bridge.core.step_result import BatchedStepResult
 from unity_gym_bridge.envs.view import View
 from unity_gym_bridge.experience.demo_spaces import DemoSpaces, find_view
@@ -70,6 +77,7 @@ def load_demos(
     *,
     image_order: Literal["hwc", "chw"] | None = None,
     nonfinite: Literal["raise", "replace"] = "raise",
+    limits: Limits | None = None,
 ) -> list[DemoEpisode]:
     """Read the episodes that Unity's Demonstration Recorder wrote. docs/demos.md has the details.
 
@@ -79,16 +87,18 @@ def load_demos(
         lag: Whether each record holds the action that led to it, as Unity writes them.
         image_order: The order of the values of uncompressed images. The default is "hwc".
         nonfinite: Whether to raise at NaN or infinity in observations and rewards, or read 0.
+        limits: What a file may make us hold.
 
     Raises:
         FileFormatError: A file is cut short, damaged, of another kind or of a newer version.
+        LimitError: A file is past one of the `limits`.
         SceneMismatchError: A file's sensors or actions are not those of `like`.
     """
     view = None if like is None else find_view(like)
     return [
         episode
         for path in find_demos(paths)
-        for episode in DemoReader(path, view, lag, image_order, nonfinite).episodes()
+        for episode in DemoReader(path, view, lag, image_order, nonfinite, limits).episodes()
     ]
 
 
@@ -109,6 +119,7 @@ class DemoReader:
         lag: bool | Literal["auto"] = "auto",
         image_order: Literal["hwc", "chw"] | None = None,
         nonfinite: Literal["raise", "replace"] = "raise",
+        limits: Limits | None = None,
     ) -> None:
         if lag not in (True, False) and str(lag).strip().lower() != "auto":
             raise ValueError(f'lag must be "auto", True or False; got {lag!r}.')
@@ -118,7 +129,8 @@ class DemoReader:
         self._out_of_range = 0
         self._view, self._image_order = view, image_order
         self._guard = FiniteGuard(check_choice("nonfinite", nonfinite, "raise", "replace"))
-        self.file = DemoFile(path)
+        self._limits = check_limits(limits)
+        self.file = DemoFile(path, self._limits)
         self.behavior = self.file.brain.brain_name
         self.lagged = self.file.lagged if isinstance(lag, str) else bool(lag)
 
@@ -161,8 +173,11 @@ class DemoReader:
         place = first[0]
         try:
             self._choose_spaces(first[1].agent_info)
-            for place, pair in chain([first], records):  # noqa: B007
+            for count, (place, pair) in enumerate(chain([first], records), 1):  # noqa: B007
+                enforce(self._limits, "demo_values", count * self._values, "Values up to here")
                 yield self._decode(pair)
+        except LimitError as error:
+            raise LimitError(f"{self.file.path}, {place}: {error}") from error
         except ProtocolError as error:
             raise self.file.error(place, error) from error
         except NonFiniteError as error:
@@ -175,6 +190,7 @@ class DemoReader:
         def choose(*, channels_first: bool) -> None:
             self._layout = ImageLayout(channels_first, self._image_order or "hwc")
             spec = decode_spec(self.file.brain, first, self._layout)
+            self._values = values_per_agent(self._limits, self.behavior, spec)
             self.spaces = (
                 DemoSpaces.own(spec)
                 if self._view is None
@@ -202,7 +218,12 @@ class DemoReader:
         info, sent, spec = pair.agent_info, pair.action_info, self.spaces.spec
         done, info.done = info.done, False
         result = decode_records(
-            [info], spec, self._layout, behavior=self.behavior, guard=self._guard
+            [info],
+            spec,
+            self._layout,
+            behavior=self.behavior,
+            guard=self._guard,
+            limits=self._limits,
         )
         size, branches = spec.actions.continuous_size, spec.actions.discrete_branches
         values = np.array([*sent.continuous_actions, *sent.discrete_actions] or sent.vector_actions)

@@ -20,6 +20,7 @@ from google.protobuf.message import DecodeError
 from unity_gym_bridge.core.actions import Actions
 from unity_gym_bridge.core.arrays import BoolArray
 from unity_gym_bridge.core.errors import Notices, PlayerExitedError, ProtocolError
+from unity_gym_bridge.core.limits import DEFAULT_LIMITS, Limits, enforce, values_per_agent
 from unity_gym_bridge.core.specs import BehaviorSpec
 from unity_gym_bridge.core.step_result import BatchedStepResult
 from unity_gym_bridge.protocol.decoding import decode_records, decode_spec
@@ -60,6 +61,7 @@ class Connection:
         nonfinite: At NaN or infinity, "raise" `NonFiniteError`, or "replace" it with 0 and warn
             once.
         notices: Remembers which warnings have been given.
+        limits: What the player may make us hold.
 
     Attributes:
         communication_version: The player's protocol; "" until the handshake.
@@ -80,6 +82,7 @@ class Connection:
         float_images: bool = False,
         nonfinite: Literal["raise", "replace"] = "raise",
         notices: Notices | None = None,
+        limits: Limits = DEFAULT_LIMITS,
     ) -> None:
         if image_order not in ("hwc", "chw", None):
             raise ValueError(f'image_order must be "hwc", "chw" or None; got {image_order!r}.')
@@ -94,11 +97,13 @@ class Connection:
         notices = notices or Notices()
         self._guard = FiniteGuard(nonfinite, notices)
         self._stats = Statistics() if stats is None else stats
-        self._router = Router(side_channels, self._stats, notices)
+        self._router = Router(side_channels, self._stats, notices, limits)
         self._router.queue_engine(check_engine({} if engine is None else engine))
         self._version: Version | None = None
         self._layout = ImageLayout()
         self._brains: dict[str, wire.BrainParameters] = {}
+        self._limits = limits
+        self._values_per_agent: dict[str, int] = {}
         # The done flags of the message that step() would answer; None if only a reset can follow.
         self._entries: dict[str, BoolArray] | None = None
 
@@ -108,7 +113,7 @@ class Connection:
         Raises:
             ProtocolError: It is no greeting, or announces a protocol that we don't speak.
         """
-        output = _parse(hello)
+        output = _parse(hello, self._limits)
         if not output.HasField("rl_initialization_output"):
             raise ProtocolError(
                 "The player's first message is not an ML-Agents greeting. If it was connected to "
@@ -137,7 +142,7 @@ class Connection:
 
     def confirm(self, message: bytes) -> None:
         """Read the player's second call, which has only a header. `reset` answers it."""
-        if _parse(message).HasField("rl_initialization_output"):
+        if _parse(message, self._limits).HasField("rl_initialization_output"):
             raise ProtocolError(
                 "A second greeting arrived during the handshake, so two players seem to be using "
                 "this port. Give each player a port of its own."
@@ -205,13 +210,16 @@ class Connection:
         Raises:
             PlayerExitedError: The player says that it is closing.
             ProtocolError: Something cannot be decoded.
+            LimitError: It is past a limit.
             NonFiniteError: A value is NaN or infinite.
         """
         version = self._known_version()
         self._entries = None
-        output = _parse(message)
+        output = _parse(message, self._limits)
         # Unity sends these only once, so they are kept before anything can fail.
         for brain in output.rl_initialization_output.brain_parameters:
+            count = len(self._brains) + (brain.brain_name not in self._brains)
+            enforce(self._limits, "behaviors", count, "Behaviors that the player declares")
             # A copy, since a part keeps its whole message in memory.
             self._brains[brain.brain_name] = wire.BrainParameters()
             self._brains[brain.brain_name].CopyFrom(brain)
@@ -224,23 +232,39 @@ class Connection:
                 self._stats.set_text(key, text)
         self._router.deliver(step.side_channel, version)
 
-        results = {
-            name: self._decode(name, records)
+        batches = {
+            name: records
             for name in sorted(step.agent_infos)
-            if (records := step.agent_infos[name].value[:])
+            if (records := step.agent_infos[name].value)
         }
+        self._admit(batches)
+        results = {name: self._decode(name, records[:]) for name, records in batches.items()}
         self._entries = {name: result.done.copy() for name, result in results.items()}
         return results
 
+    def _admit(self, batches: Mapping[str, Sequence[wire.AgentInfo]]) -> None:
+        """Check the size of a whole message before any of it is decoded."""
+        agents = values = 0
+        for name, records in batches.items():
+            if name not in self._values_per_agent:
+                self._learn_behavior(name, records[0])
+            agents += len(records)
+            values += len(records) * self._values_per_agent[name]
+        enforce(self._limits, "agents", agents, "Agents in one message")
+        enforce(self._limits, "batch_values", values, "Values of all agents in one message")
+
+    def _learn_behavior(self, name: str, first: wire.AgentInfo) -> None:
+        if name not in self._brains:
+            raise ProtocolError(
+                f"The player sent agents of behavior {name!r}, but never the brain parameters "
+                "that describe their actions. Restart it, and check that only one player uses "
+                "this port."
+            )
+        spec = decode_spec(self._brains[name], first, self._layout)
+        self._values_per_agent[name] = values_per_agent(self._limits, name, spec)
+        self.behavior_specs[name] = spec
+
     def _decode(self, name: str, records: Sequence[wire.AgentInfo]) -> BatchedStepResult:
-        if name not in self.behavior_specs:
-            if name not in self._brains:
-                raise ProtocolError(
-                    f"The player sent agents of behavior {name!r}, but never the brain parameters "
-                    "that describe their actions. Restart it, and check that only one player uses "
-                    "this port."
-                )
-            self.behavior_specs[name] = decode_spec(self._brains[name], records[0], self._layout)
         return decode_records(
             records,
             self.behavior_specs[name],
@@ -248,6 +272,7 @@ class Connection:
             behavior=name,
             float_images=self._float_images,
             guard=self._guard,
+            limits=self._limits,
         )
 
     def _finish(self, message: wire.UnityMessage, command: int) -> bytes:
@@ -265,7 +290,8 @@ class Connection:
         return self._version
 
 
-def _parse(data: bytes) -> wire.UnityOutput:
+def _parse(data: bytes, limits: Limits) -> wire.UnityOutput:
+    enforce(limits, "message_bytes", len(data), "Bytes in a message from the player")
     advice = "Check that the program on this port is a Unity ML-Agents build."
     message = wire.UnityMessage()
     try:

@@ -12,6 +12,7 @@ import numpy as np
 
 from unity_gym_bridge.core.arrays import Array, BoolArray
 from unity_gym_bridge.core.errors import ProtocolError
+from unity_gym_bridge.core.limits import DEFAULT_LIMITS, Limits, enforce
 from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from unity_gym_bridge.core.step_result import BatchedStepResult
 from unity_gym_bridge.protocol.generated.mlagents_wire_pb2 import (
@@ -27,6 +28,8 @@ _UNCOMPRESSED, _PNG = 0, 1
 _CONTINUOUS_SPACE = 1
 _GOAL_SIGNAL = 1
 _VARIABLE_SIZE = 4
+_MAX_RANK = 31  # NumPy 1 has 32 axes, and the agents take one
+_MAX_CHANNELS_IN_PNG = 4
 _SAME_SENSORS = (
     "All agents of a behavior need the same sensors for the whole run. In Unity, give agents that "
     "differ another Behavior Name."
@@ -55,7 +58,7 @@ def decode_spec(brain: BrainParameters, first: AgentInfo, layout: ImageLayout) -
     sensors = []
     for index, observation in enumerate(first.observations):
         shape = layout.shape(observation)
-        if not shape or min(shape) < 0:
+        if not 1 <= len(shape) <= _MAX_RANK or min(shape) < 0:
             raise ProtocolError(
                 f"Behavior {brain.brain_name!r} declares the impossible shape "
                 f"{list(observation.shape)} for {_label(index, observation.name)}. Correct that "
@@ -83,6 +86,7 @@ def decode_records(
     behavior: str,
     float_images: bool = False,
     guard: FiniteGuard | None = None,
+    limits: Limits = DEFAULT_LIMITS,
 ) -> BatchedStepResult:
     """Decode one behavior's records, in order, into arrays that are new and writable.
 
@@ -94,6 +98,7 @@ def decode_records(
         behavior: The name to use in errors.
         float_images: Whether compressed sensors give float32 from 0 to 1 instead.
         guard: What to do at NaN or infinity. The default is to raise `NonFiniteError`.
+        limits: For what only the records show. The caller checks the sizes in `spec`.
 
     Raises:
         ProtocolError: A record doesn't fit the spec, or its data cannot be decoded.
@@ -111,6 +116,8 @@ def decode_records(
 
     obs = []
     for index, sensor in enumerate(spec.sensors):
+        if len(sensor.shape) == 3:
+            _check_mapped_size(records, index, sensor, behavior, limits)
         as_uint8 = sensor.compressed and not float_images
         column = _decode_sensor(records, index, sensor, layout, behavior, as_uint8)
         if column.dtype != np.uint8:
@@ -132,6 +139,21 @@ def decode_records(
     guard.check(result.reward, agent_ids, behavior, "its reward")
     guard.check(result.group_reward, agent_ids, behavior, "its group reward")
     return result
+
+
+def _check_mapped_size(
+    records: Sequence[AgentInfo], index: int, sensor: SensorSpec, behavior: str, limits: Limits
+) -> None:
+    """A mapping can have any number of PNG channels decoded, and then dropped or averaged."""
+    height, width, channels = sensor.shape
+    mapped = max(
+        (len(r.observations[index].compressed_channel_mapping) for r in records), default=0
+    )
+    # Up to one file for each declared channel is normal, as gray travels as color.
+    if mapped > _MAX_CHANNELS_IN_PNG * channels:
+        what = f"Values in the PNG files of {_label(index, sensor.name)} of {behavior!r}"
+        enforce(limits, "observation_values", height * width * mapped, what)
+        enforce(limits, "batch_values", len(records) * height * width * mapped, what)
 
 
 def _decode_sensor(

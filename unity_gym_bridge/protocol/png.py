@@ -29,13 +29,19 @@ def decode_png(
         ValueError: With a clause that says what is wrong with the data.
     """
     height, width, channels = shape
-    images = [_read_image(file, height, width) for file in _split_files(data)]
+    files = list(_split_files(data))
+    # A tiny file can hold a huge image, so none is decoded that the shape has no use for.
+    useful = -(-(len(mapping) or channels) // 3)
+    if mapping and len(files) > useful:
+        raise ValueError(
+            f"it has {len(files)} PNG file(s), but needs {useful} with {len(mapping)} channels"
+        )
+    images = [_read_image(file, height, width) for file in files[:useful]]
     if mapping:
         _check_mapping(mapping, channels)
         images = _missing_filler(images, mapping, channels) + images
     elif channels == 1:
         mapping = (0, 0, 0)  # gray travels as color
-        images = images[:1]
 
     found = sum(image.shape[2] for image in images)
     needed = len(mapping) or channels
@@ -79,6 +85,8 @@ def _read_image(file: bytes, height: int, width: int) -> Array:
         )
     try:
         with Image.open(io.BytesIO(file), formats=["PNG"]) as image:
+            if image.size != (width, height):
+                raise ValueError("its headers disagree about its size")
             return np.asarray(image if image.mode in ("RGB", "RGBA") else image.convert("RGB"))
     except Exception as error:  # Pillow reports damage with many unrelated types
         raise ValueError(f"its PNG file is damaged ({error})") from error
@@ -104,7 +112,9 @@ def _missing_filler(images: list[Array], mapping: Sequence[int], channels: int) 
     if missing <= 0 or not images:
         return []
     for per_frame in range(2, files // 2 + 1):
-        frames = files // per_frame
+        frames, spare = divmod(files, per_frame)
+        if spare:
+            continue
         fillers, rest = divmod(missing, per_frame - 1)
         stacked = [
             output + frame * (channels // frames) if output >= 0 else -1

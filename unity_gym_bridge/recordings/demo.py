@@ -15,6 +15,7 @@ from typing import BinaryIO, TypeVar
 from google.protobuf.message import DecodeError, Message
 
 from unity_gym_bridge.core.errors import FileFormatError, warn
+from unity_gym_bridge.core.limits import DEFAULT_LIMITS, Limits, enforce
 from unity_gym_bridge.protocol.generated.mlagents_wire_pb2 import (
     AgentInfoActionPair,
     BrainParameters,
@@ -63,8 +64,8 @@ class DemoFile:
             metadata and a team in the behavior's name.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, limits: Limits = DEFAULT_LIMITS) -> None:
+        self.path, self._limits = path, limits
         self._size = path.stat().st_size
         with path.open("rb") as file:
             metadata = self._take(file, min(self._size, 1 + _MAX_METADATA_BYTES))
@@ -121,8 +122,7 @@ class DemoFile:
         except (DecodeError, UnicodeDecodeError) as error:
             raise self.error(place, f"The data is damaged. {_FOREIGN}") from error
 
-    @staticmethod
-    def _take(file: BinaryIO, end: int) -> bytes | None:
+    def _take(self, file: BinaryIO, end: int) -> bytes | None:
         """The next message, or None unless all of it lies before `end`."""
         length = 0
         for shift in range(0, 35, 7):
@@ -131,5 +131,8 @@ class DemoFile:
                 break
             length |= (byte[0] & 0x7F) << shift
             if byte[0] < 0x80:
-                return file.read(length) if file.tell() + length <= end else None
+                if file.tell() + length > end:
+                    return None
+                enforce(self._limits, "message_bytes", length, f"Bytes in a record of {self.path}")
+                return file.read(length)
         return None

@@ -14,6 +14,7 @@ from unity_gym_bridge.core.errors import (
     PlayerExitedError,
     PlayerTimeoutError,
 )
+from unity_gym_bridge.core.limits import DEFAULT_LIMITS, Limits
 from unity_gym_bridge.protocol.generated import mlagents_wire_pb2 as wire
 from unity_gym_bridge.recordings.traffic import (
     EXIT,
@@ -36,17 +37,21 @@ class Playback:
         path: The recording.
         players: How many the run opens.
         on_mismatch: At actions that differ from the recorded ones: "raise", "warn" or "ignore".
+        limits: For the size of a record.
 
     Attributes:
         seed: That of the recorded run.
         progress: How many records have been played, by any player.
     """
 
-    def __init__(self, path: Path, *, players: int, on_mismatch: str) -> None:
+    def __init__(
+        self, path: Path, *, players: int, on_mismatch: str, limits: Limits = DEFAULT_LIMITS
+    ) -> None:
         self.path, self.on_mismatch = path, on_mismatch
+        self._limits = limits
         self.notices = Notices()
         self.progress = 0
-        reader = TrafficReader(path)
+        reader = TrafficReader(path, limits)
         reader.close()
         if players != reader.players:
             raise PlaybackError(
@@ -58,7 +63,7 @@ class Playback:
 
     def open(self, player: int) -> Transport:
         if player not in self.tracks:
-            self.tracks[player] = _Track(self.path, player)
+            self.tracks[player] = _Track(self.path, player, self._limits)
         return _PlaybackTransport(self, self.tracks[player])
 
     def close(self) -> None:
@@ -69,8 +74,8 @@ class Playback:
 class _Track:
     """The records of one player, through all its launches."""
 
-    def __init__(self, path: Path, player: int) -> None:
-        self.reader, self.player = TrafficReader(path), player
+    def __init__(self, path: Path, player: int, limits: Limits) -> None:
+        self.reader, self.player = TrafficReader(path, limits), player
         self.recorded_answer: bytes | None = None
         self._next: Record | None = None
         self._answered = False

@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unity_gym_bridge.core.errors import FileFormatError
+from unity_gym_bridge.core.limits import DEFAULT_LIMITS, Limits, enforce
 
 FORMAT_VERSION = 1
 START, LAUNCH, FROM_UNITY, FROM_PYTHON, EXIT = b"S", b"L", b"U", b"P", b"X"
@@ -94,7 +95,8 @@ class TrafficReader:
         cut_short: Whether the file has turned out to lack its end.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, limits: Limits = DEFAULT_LIMITS) -> None:
+        self._limits = limits
         self._path, self._count, self.cut_short = path, 0, False
         try:
             self._file = path.open("rb")
@@ -119,6 +121,8 @@ class TrafficReader:
                 return None
             head, checksum = self._take(_HEAD.size), self._take(_UINT32.size)
             kind, player, length = _HEAD.unpack(head)
+            what = f"Bytes that record {self._count} of {self._path} claims, unless it is damaged"
+            enforce(self._limits, "message_bytes", length, what)
             payload = self._take(length)
         except EOFError:
             self.cut_short = True

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from unity_gym_bridge.core.errors import SceneMismatchError, warn
+from unity_gym_bridge.core.limits import enforce
+from unity_gym_bridge.core.scene_spec import enforce_scene
 from unity_gym_bridge.core.specs import BehaviorSpec
 from unity_gym_bridge.core.step_result import BatchedStepResult
 from unity_gym_bridge.runtime.builds import Build
@@ -17,6 +19,9 @@ class KnownBehaviors:
     """
 
     def __init__(self, build: Build, settings: Settings) -> None:
+        self._limits = settings.limits
+        if settings.spec is not None:
+            enforce_scene(settings.limits, settings.spec)
         self._declared = settings.spec is not None
         self.specs: dict[str, BehaviorSpec] = dict(settings.spec.behaviors) if settings.spec else {}
         self._may_be_blind = not settings.graphics and not build.started_by_user
@@ -29,6 +34,8 @@ class KnownBehaviors:
                 "Write the spec again with `ugb inspect --json`, with more --steps if the "
                 "behavior appears late."
             )
+        count = len(self.specs) + (name not in self.specs)
+        enforce(self._limits, "behaviors", count, "Behaviors of all players")
         known = self.specs.setdefault(name, spec)
         if known != spec and self._declared:
             raise SceneMismatchError(

@@ -98,7 +98,7 @@ class Settings:
         self.nonfinite: Literal["raise", "replace"] = check_choice(
             "nonfinite", given("nonfinite", "raise"), "raise", "replace"
         )
-        self.spec = load_spec(given("spec"))
+        self.spec = load_spec(given("spec"), self.limits)
         self.image_order: Literal["hwc", "chw"] | None = None
         if given("image_order") is not None:
             order = check_choice("image_order", given("image_order"), "hwc", "chw")
@@ -126,12 +126,12 @@ class Settings:
         return [list(own) for own in channels]
 
 
-def load_spec(spec: Any) -> SceneSpec | None:
+def load_spec(spec: Any, limits: Limits | None = None) -> SceneSpec | None:
     if spec is None or isinstance(spec, SceneSpec):
         return spec
     if not isinstance(spec, (str, os.PathLike)):
         raise TypeError(f"spec must be a SceneSpec or the path of its file; got {spec!r:.80}.")
-    return SceneSpec.load(spec)
+    return SceneSpec.load(spec, limits=limits)
 
 
 def _refuse_unknown(options: Mapping[str, Any], known: list[str]) -> None:

@@ -107,6 +107,7 @@ class UnityPool:
                 counts=self._counts,
                 float_images=self.settings.float_images,
                 add_group_reward=self._group_reward == "add",
+                limits=self.settings.limits,
             )
         return seat.rosters[behavior]
 

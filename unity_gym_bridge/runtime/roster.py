@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from unity_gym_bridge.core.actions import Actions
 from unity_gym_bridge.core.arrays import Array, BoolArray, IntArray
+from unity_gym_bridge.core.limits import Limits, enforce_slots
 from unity_gym_bridge.core.specs import BehaviorSpec
 from unity_gym_bridge.core.step_result import BatchedStepResult
 from unity_gym_bridge.runtime.counts import Counts
@@ -81,6 +82,7 @@ class Roster:
         counts: Counts,
         float_images: bool,
         add_group_reward: bool,
+        limits: Limits,
     ) -> None:
         self.behavior, self.spec, self.player, self.controlled = behavior, spec, player, controlled
         self.sanitizer = AgentSanitizer()
@@ -88,6 +90,7 @@ class Roster:
         choices = sum(spec.actions.discrete_branches)
         self.allowed: Array | None = np.ones((0, choices), np.int8) if choices else None
         self._counts = counts
+        self._limits = limits
         self._add_group_reward = add_group_reward
         self._outstanding: BoolArray = np.zeros(0, np.bool_)
         self._ends: list[Ends] = []
@@ -126,6 +129,7 @@ class Roster:
         """Make the tables at least this long."""
         missing = slots - len(self._outstanding)
         if missing > 0:
+            enforce_slots(self._limits, self.behavior, self.spec, slots)
             self._outstanding = _extend(self._outstanding, missing, 0)
             self.obs = [_extend(table, missing, 0) for table in self.obs]
             if self.allowed is not None:

@@ -24,6 +24,8 @@ from unity_gym_bridge.protocol.side_channels import ids, payloads
 from unity_gym_bridge.protocol.side_channels.messages import IncomingMessage, OutgoingMessage
 from unity_gym_bridge.protocol.statistics import StatsAggregationMethod
 
+_ENTRY_BYTES = 128  # about what Python needs to keep even an empty message
+
 
 class SideChannel(ABC):
     """Subclass this to exchange messages with a `SideChannel` of the same id in the game.
@@ -50,6 +52,12 @@ class SideChannel(ABC):
     @abstractmethod
     def on_message_received(self, msg: IncomingMessage) -> None:
         """Called during a step or reset, once for each message from the game."""
+
+
+class KeepingChannel(SideChannel):
+    """Keeps what it receives, and counts it so that the router can apply `backlog_bytes`."""
+
+    _backlog_bytes = 0
 
 
 class _SendOnlyChannel(SideChannel):
@@ -119,7 +127,7 @@ class EnvironmentParametersChannel(_SendOnlyChannel):
         self.queue_message_to_send(payloads.write_parameter(key, checked))
 
 
-class FloatPropertiesChannel(SideChannel):
+class FloatPropertiesChannel(KeepingChannel):
     """Named floats that both sides can set and read.
 
     From protocol 1.0.0 on, the game has this channel only if it registers it.
@@ -130,8 +138,10 @@ class FloatPropertiesChannel(SideChannel):
         self._properties: dict[str, float] = {}
 
     def on_message_received(self, msg: IncomingMessage) -> None:
-        key = msg.read_string()
-        self._properties[key] = msg.read_float32()
+        key, value = msg.read_string(), msg.read_float32()
+        if key not in self._properties:
+            self._backlog_bytes += _ENTRY_BYTES + len(key)
+        self._properties[key] = value
 
     def set_property(self, key: str, value: float) -> None:
         value = check_float32(value, f"Property {key!r}")
@@ -149,7 +159,7 @@ class FloatPropertiesChannel(SideChannel):
         return self._properties.copy()
 
 
-class StatsSideChannel(SideChannel):
+class StatsSideChannel(KeepingChannel):
     """Keeps every value that the game gives its `StatsRecorder`, until they are read.
 
     For summaries in bounded memory, an env's `pop_stats()` needs no channel.
@@ -161,15 +171,19 @@ class StatsSideChannel(SideChannel):
 
     def on_message_received(self, msg: IncomingMessage) -> None:
         key, value, aggregation = payloads.read_stat(msg)
+        if not self.stats:  # it is public, so the caller may have emptied it
+            self._backlog_bytes = 0
+        self._backlog_bytes += _ENTRY_BYTES + (0 if key in self.stats else len(key))
         self.stats[key].append((value, aggregation))
 
     def get_and_reset_stats(self) -> dict[str, list[tuple[float, StatsAggregationMethod]]]:
         """Return each name's (value, aggregation) pairs since the last call."""
         received, self.stats = self.stats, defaultdict(list)
+        self._backlog_bytes = 0
         return received
 
 
-class RawBytesChannel(SideChannel):
+class RawBytesChannel(KeepingChannel):
     """Exchanges plain bytes with the game's `RawBytesChannel`.
 
     Args:
@@ -184,6 +198,7 @@ class RawBytesChannel(SideChannel):
 
     def on_message_received(self, msg: IncomingMessage) -> None:
         self._received.append(msg.get_raw_bytes())
+        self._backlog_bytes += _ENTRY_BYTES + len(msg.buffer)
 
     def send_raw_data(self, data: bytes | bytearray) -> None:
         self.message_queue.append(bytearray(data))
@@ -191,4 +206,5 @@ class RawBytesChannel(SideChannel):
     def get_and_clear_received_messages(self) -> list[bytearray]:
         """Return the messages since the last call, oldest first."""
         received, self._received = self._received, []
+        self._backlog_bytes = 0
         return received

@@ -7,10 +7,12 @@ from typing import Any
 from uuid import UUID
 
 from unity_gym_bridge.core.errors import Notices, ProtocolError
+from unity_gym_bridge.core.limits import Limits, enforce
 from unity_gym_bridge.protocol.engine import encode_tagged
 from unity_gym_bridge.protocol.parameters import Sampler
 from unity_gym_bridge.protocol.scalars import check_int32
 from unity_gym_bridge.protocol.side_channels import ids, payloads
+from unity_gym_bridge.protocol.side_channels.channels import KeepingChannel
 from unity_gym_bridge.protocol.side_channels.frames import (
     FrameWriter,
     read_frames,
@@ -34,12 +36,17 @@ def check_side_channels(channels: Sequence[Any]) -> None:
 class Router:
     """The side channels of one connection."""
 
-    def __init__(self, channels: Sequence[Any], stats: Statistics, notices: Notices) -> None:
+    def __init__(
+        self, channels: Sequence[Any], stats: Statistics, notices: Notices, limits: Limits
+    ) -> None:
         self._channels = _by_id(channels)
         self._stats = stats
         self._own_queue: list[tuple[ChannelId, bytes]] = []
         self._writer = FrameWriter()
         self._notices = notices
+        self._limits = limits
+        self._unheard: set[ChannelId] = set()
+        self._keepers = [c for c in self._channels.values() if isinstance(c, KeepingChannel)]
 
     def queue_engine(self, settings: Mapping[str, float]) -> None:
         self._own_queue.extend((ids.ENGINE, payload) for payload in encode_tagged(settings))
@@ -89,6 +96,7 @@ class Router:
                 raise
             except Exception as error:
                 failures.append((channel_id, error))
+            self._check_backlogs()
         if failures:
             channel_id, cause = failures[0]
             listener = self._channels.get(channel_id)
@@ -107,7 +115,16 @@ class Router:
             takes_bytes = _is_api_14_style(channel)
             channel.on_message_received(payload if takes_bytes else IncomingMessage(payload))
 
+    def _check_backlogs(self) -> None:
+        for channel in self._keepers:
+            if channel._backlog_bytes > self._limits.backlog_bytes:
+                what = f"Bytes that {type(channel).__name__} {channel.channel_id} holds unread"
+                enforce(self._limits, "backlog_bytes", channel._backlog_bytes, what)
+
     def _report_unheard(self, channel_id: ChannelId) -> None:
+        self._unheard.add(channel_id)
+        what = "Side channels that the game writes to and nothing listens to"
+        enforce(self._limits, "unknown_channels", len(self._unheard), what)
         self._notices.warn_once(
             channel_id,
             f"The game writes to side channel {channel_id}, which nothing listens to, so its "

@@ -1,0 +1,1 @@
+"""Fuzzing of our parsers. docs/limits.md says how to run it."""
