@@ -81,7 +81,7 @@ def test_shows_agents_actions_and_sensors(ugb):
     result = ugb("inspect", "mock:grid", "--steps", 5)
     assert "Grid?team=0\n8 agents\nActions: discrete branches (5,)\n" in result.out
     assert ["camera", "(36,", "36,", "3)", "PNG", "image"] in result.rows
-    assert result.err == ""
+    assert all(line.endswith(": ok") for line in result.err.splitlines())
 
 
 def test_json_is_all_that_stdout_holds(ugb, tmp_path):
@@ -177,3 +177,14 @@ def test_the_line_quotes_a_path_and_keeps_the_players_arguments(ugb, tmp_path):
 def test_lines_work_on_the_peer(ugb, peer, player, scene, expected):
     result = ugb("inspect", peer / f"{player}.x86_64", "--seed", 0, "--", "--scene", scene)
     assert [play(line) for line in suggestions(result.out)] == expected
+
+
+def test_stages_are_reported_on_stderr(ugb):
+    stages = ["find", "launch", "connect", "handshake", "first decision", "step", "close"]
+    err = ugb("inspect", "mock:ball", "--json", "--steps", 2).err
+    assert err.splitlines() == [f"{stage}: ok" for stage in stages]
+
+
+def test_the_stage_that_failed_is_named(ugb, tmp_path):
+    err = ugb("inspect", tmp_path / "absent", code=1).err
+    assert err.startswith("find: failed\nError: Failed at the find stage.")

@@ -88,7 +88,7 @@ def test_things_that_hold_no_build(tmp_path):
     (tmp_path / "Game.app").mkdir()
     with pytest.raises(LaunchError, match="holds no executable"):
         find_executable(tmp_path, platform="darwin")
-    with pytest.raises(LaunchError, match="no Unity build for this system"):
+    with pytest.raises(LaunchError, match="only a build for another system"):
         find_executable(tmp_path, platform="linux")
     with pytest.raises(LaunchError, match="empty"):
         find_executable("")

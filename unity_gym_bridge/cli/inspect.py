@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from unity_gym_bridge.cli.options import BuildCommand
-from unity_gym_bridge.cli.terminal import counted, say, show_table, stderr
+from unity_gym_bridge.cli.terminal import counted, notify, say, show_table, stderr
 from unity_gym_bridge.core.scene_spec import SceneSpec
 from unity_gym_bridge.core.specs import SensorSpec
 from unity_gym_bridge.runtime.inspection import inspect
+from unity_gym_bridge.transport import stages
 
 
 @click.command("inspect", cls=BuildCommand)
@@ -31,8 +34,9 @@ def inspect_command(
     limits: dict[str, Any] = {}
     if steps is not None or seconds is not None:
         limits = {"steps": steps or sys.maxsize, "seconds": seconds}
-    with stderr.status("Playing the scene"):
+    with stderr.status("Inspecting"), _showing_stages():
         spec = inspect(build, **limits, **options)
+        stages.passed("close")
     options.pop("record", None)  # the suggested lines must not try to write it again
     if as_json:
         click.echo(spec.to_json())
@@ -49,6 +53,31 @@ def inspect_command(
             say(f"  # {reason}")
         for line in lines:
             say(f"  {line}", "cyan")
+
+
+class _StagePrinter(logging.Handler):
+    """Prints the first outcome of each stage."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (stage := vars(record)["stage"]) not in self._shown:
+            self._shown.add(stage)
+            notify(record.getMessage())
+
+
+@contextmanager
+def _showing_stages() -> Iterator[None]:
+    printer, level = _StagePrinter(), stages.logger.level
+    stages.logger.addHandler(printer)
+    stages.logger.setLevel(logging.DEBUG)
+    try:
+        yield
+    finally:
+        stages.logger.removeHandler(printer)
+        stages.logger.setLevel(level)
 
 
 def suggestions(

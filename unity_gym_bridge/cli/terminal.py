@@ -9,13 +9,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from unity_gym_bridge.transport.text import printable, printable_lines
+
 stdout = Console(markup=False, emoji=False, highlight=False)
 stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
-
-
-def printable(text: str) -> str:
-    """One line that a terminal only displays: control characters are spelled out."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def say(line: str = "", style: str = "") -> None:
@@ -25,8 +22,7 @@ def say(line: str = "", style: str = "") -> None:
 
 def notify(message: str) -> None:
     """Print a message of any number of lines on stderr."""
-    lines = message.expandtabs().split("\n")
-    stderr.print(Text("\n".join(map(printable, lines))), soft_wrap=True)
+    stderr.print(Text(printable_lines(message)), soft_wrap=True)
 
 
 def show_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 from unity_gym_bridge.core.errors import LaunchError
 from unity_gym_bridge.recordings.playback import Playback
 from unity_gym_bridge.recordings.recorder import RecordingTransport
-from unity_gym_bridge.recordings.traffic import TrafficWriter
+from unity_gym_bridge.recordings.traffic import _MAGIC, TrafficWriter
 from unity_gym_bridge.runtime.base_env import BaseEnvTransport, is_base_env
 from unity_gym_bridge.runtime.options import SEED_RANGE, Settings
+from unity_gym_bridge.transport import stages
 from unity_gym_bridge.transport.base import Transport
 from unity_gym_bridge.transport.find import find_executable
-from unity_gym_bridge.transport.grpc_transport import GrpcTransport
+from unity_gym_bridge.transport.grpc_transport import GrpcTransport, warn_if_exposed
 from unity_gym_bridge.transport.launch import player_command
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class Build:
 def resolve_build(build: Any, settings: Settings, players: int = 1) -> Build:
     """Find what `build` names, so that a wrong one fails before anything starts."""
     source = _source(build, settings, players)
+    stages.passed("find")
     if settings.record is None:
         return source
     writer = TrafficWriter(settings.record, seed=settings.seed % SEED_RANGE, players=players)
@@ -68,7 +70,10 @@ def _source(build: Any, settings: Settings, players: int) -> Build:
         return _editor(settings)
     if keyword == "playback" and rest is not None:
         playback = Playback(
-            Path(rest).expanduser(), players=players, on_mismatch=settings.on_mismatch
+            Path(rest).expanduser(),
+            players=players,
+            on_mismatch=settings.on_mismatch,
+            limits=settings.limits,
         )
         if not settings.seed_was_given:
             settings.seed = playback.seed
@@ -110,7 +115,13 @@ def _keyword(build: Any) -> tuple[str, str | None]:
 
 
 def _executable(path: str | os.PathLike[str], settings: Settings) -> Build:
-    executable = find_executable(path)
+    try:
+        _refuse_recording(path)
+        executable = find_executable(path)
+    except LaunchError as error:
+        stages.failed("find", error)
+        raise
+    warn_if_exposed(settings.host)
 
     def launch(index: int) -> Transport:
         command = player_command(
@@ -122,9 +133,21 @@ def _executable(path: str | os.PathLike[str], settings: Settings) -> Build:
             log_dir=settings.log_dir,
         )
         port = None if settings.port is None else settings.port + index
-        return GrpcTransport(command, host=settings.host, port=port)
+        return GrpcTransport(
+            command, host=settings.host, port=port, message_bytes=settings.limits.message_bytes
+        )
 
     return Build(launch)
+
+
+def _refuse_recording(path: str | os.PathLike[str]) -> None:
+    name = os.path.expanduser(path)
+    if os.path.isfile(name) and os.access(name, os.R_OK):
+        with open(name, "rb") as file:
+            if file.read(len(_MAGIC)) == _MAGIC:
+                raise LaunchError(
+                    f'{name} is a recording, not a build. To play it, pass "playback:{name}".'
+                )
 
 
 def _base_env(env: Any, settings: Settings) -> Build:
@@ -142,6 +165,8 @@ def _base_env(env: Any, settings: Settings) -> Build:
 
 
 def _editor(settings: Settings) -> Build:
+    warn_if_exposed(settings.host)
+
     def listen(index: int) -> Transport:
         port = (settings.port or EDITOR_PORT) + index
         limit = settings.connect_timeout
@@ -151,6 +176,8 @@ def _editor(settings: Settings) -> Build:
             f"player with --mlagents-port {port}.",
             file=sys.stderr,
         )
-        return GrpcTransport(None, host=settings.host, port=port)
+        return GrpcTransport(
+            None, host=settings.host, port=port, message_bytes=settings.limits.message_bytes
+        )
 
     return Build(listen, started_by_user=True)

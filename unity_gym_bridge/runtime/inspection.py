@@ -15,6 +15,7 @@ from unity_gym_bridge.runtime.options import PlayerOptions, Settings
 from unity_gym_bridge.runtime.pool import UnityPool
 from unity_gym_bridge.runtime.random_policy import RandomPolicy
 from unity_gym_bridge.runtime.seat import Until
+from unity_gym_bridge.transport import stages
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -61,10 +62,12 @@ def inspect(
             if time.monotonic() > deadline:
                 break
         agents = {name: max(r.sanitizer.n_slots, 1) for name, r in sorted(seat.rosters.items())}
-        return SceneSpec(
+        spec = SceneSpec(
             {name: pool.behavior_specs[name] for name in agents},
             agents,
             frozenset(name for name, sizes in batch_sizes.items() if sizes != {agents[name]}),
             seat.link.connection.communication_version,
             seat.link.connection.package_version,
         )
+        stages.passed("step")
+    return spec

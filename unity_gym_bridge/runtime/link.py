@@ -9,12 +9,21 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from unity_gym_bridge.core.actions import Actions
-from unity_gym_bridge.core.errors import NonFiniteError, Notices, PlayerTimeoutError, UnityError
+from unity_gym_bridge.core.errors import (
+    LaunchError,
+    NonFiniteError,
+    Notices,
+    PlayerExitedError,
+    PlayerTimeoutError,
+    ProtocolError,
+    UnityError,
+)
 from unity_gym_bridge.core.step_result import BatchedStepResult
 from unity_gym_bridge.protocol.connection import Connection
 from unity_gym_bridge.protocol.statistics import Statistics
 from unity_gym_bridge.runtime.builds import Build
 from unity_gym_bridge.runtime.options import Parameters, Settings
+from unity_gym_bridge.transport import stages
 
 QUIT_GRACE_SECONDS = 5.0
 
@@ -54,6 +63,7 @@ class PlayerLink:
             image_order=settings.image_order,
             float_images=settings.float_images,
             nonfinite=settings.nonfinite,
+            limits=settings.limits,
             notices=notices,
         )
         self.connection.set_parameters(parameters)
@@ -63,7 +73,12 @@ class PlayerLink:
         )
         self._has_been_reset = False
         self.stage = Stage.CONNECTING
-        self.transport = build.open(index)
+        self._milestone = "connect"  # the stage that a failure would name
+        try:
+            self.transport = build.open(index)
+        except LaunchError as error:
+            stages.failed("launch", error)
+            raise
         self.deadline = time.monotonic() + self._connect_timeout
 
     def request_reset(self) -> None:
@@ -88,21 +103,30 @@ class PlayerLink:
                 return None
             stage, self.stage = self.stage, Stage.PAUSED
             if stage is Stage.PLAYING:
-                return self.connection.receive(message)
+                results = self.connection.receive(message)
+                if self._milestone == "first decision" and self.connection.behavior_specs:
+                    self._pass_on_to("step")
+                return results
             if stage is Stage.CONNECTING:
+                stages.passed("launch")
+                self._pass_on_to("handshake")
                 self._send(self.connection.handshake(message), Stage.SHAKING_HANDS)
             else:
                 self.connection.confirm(message)
+                self._pass_on_to("first decision")
         except NonFiniteError:
             raise
-        except UnityError:
+        except UnityError as error:
+            if self.stage is not Stage.CLOSED:  # it is about a message, so has no log yet
+                self._name_stage(error, self.transport.describe())
             self.close()
             raise
         return None
 
     def time_out(self, reason: str) -> NoReturn:
         """Stop the player and raise."""
-        error = PlayerTimeoutError(f"{reason} {self.transport.describe()}".strip())
+        error = PlayerTimeoutError(reason)
+        self._name_stage(error, self.transport.describe())
         self.close()
         raise error
 
@@ -121,9 +145,22 @@ class PlayerLink:
     def _receive(self, seconds: float | None) -> bytes | None:
         try:
             return self.transport.receive(seconds)
-        except Exception:  # such as a mock scene's own
+        except Exception as error:  # such as a mock scene's own
+            self._name_stage(error)
             self.close()
             raise
+
+    def _pass_on_to(self, milestone: str) -> None:
+        stages.passed(self._milestone)
+        self._milestone = milestone
+
+    def _name_stage(self, error: Exception, details: str = "") -> None:
+        if isinstance(error, LaunchError):
+            stages.failed("launch", error)
+        elif isinstance(error, (PlayerExitedError, PlayerTimeoutError, ProtocolError)):
+            if self._milestone == "connect":
+                stages.passed("launch")
+            stages.failed(self._milestone, error, details)
 
     def _send(self, message: bytes, stage: Stage) -> None:
         self.stage = stage

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from unity_gym_bridge.core.errors import LaunchError
+from unity_gym_bridge.transport.diagnosis import foreign_build
 
 __all__ = ["find_executable"]
 
@@ -41,7 +42,8 @@ def find_executable(path: str | os.PathLike[str], *, platform: str = sys.platfor
     if platform != "win32" and not os.access(executable, os.X_OK):
         raise LaunchError(
             f"{executable} may not be executed, which is usual after unzipping or copying a "
-            f"build. Run: chmod +x {shlex.quote(str(executable))}"
+            f"build. Run: chmod +x {shlex.quote(str(executable))}\n"
+            f"{foreign_build(executable, platform)}".strip()
         )
     return executable
 
@@ -60,6 +62,12 @@ def _find_build(given: Path, platform: str) -> Path:
         raise LaunchError(f"{given} holds several builds. Name one of them:{_listed(builds)}")
     if builds:
         return builds[0]
+    for others in (_LINUX_SUFFIXES, *_SUFFIXES.values()):
+        if given.is_dir() and (foreign := _builds_in(given, others)):
+            raise LaunchError(
+                f"{given} holds only a build for another system. In Unity, build it again for "
+                f"this one. Found:{_listed(foreign)}"
+            )
     if given.is_dir():
         tried[0] = given / f"*{suffixes[0]}"
     raise LaunchError(

@@ -4,19 +4,29 @@ from __future__ import annotations
 
 import atexit
 import copy
+import ipaddress
 import operator
 import os
 import signal
 import socket
 import weakref
 
-from unity_gym_bridge.core.errors import LaunchError, PlayerExitedError, UnityError
+from unity_gym_bridge.core.errors import (
+    LaunchError,
+    LimitError,
+    PlayerExitedError,
+    UnityError,
+    warn,
+)
+from unity_gym_bridge.core.limits import Limits
+from unity_gym_bridge.transport import stages
 from unity_gym_bridge.transport.base import Transport
+from unity_gym_bridge.transport.diagnosis import foreign_build, likely_causes, oversized_answer
 from unity_gym_bridge.transport.host_process import HostProcess
 from unity_gym_bridge.transport.launch import PlayerCommand
 from unity_gym_bridge.transport.logs import PlayerLogs
 
-__all__ = ["GrpcTransport"]
+__all__ = ["GrpcTransport", "warn_if_exposed"]
 
 _open_transports: weakref.WeakSet[GrpcTransport] = weakref.WeakSet()
 
@@ -30,28 +40,41 @@ class GrpcTransport(Transport):
         command: How to start the player. None waits for one that the user starts.
         host: The address to listen on. None means 127.0.0.1 and, if there is IPv6, ::1.
         port: The port to listen on. None means a free one.
+        message_bytes: The largest message to take from the player.
 
     Raises:
         LaunchError: The log folder or the host process could not be created.
     """
 
     def __init__(
-        self, command: PlayerCommand | None, *, host: str | None = None, port: int | None = None
+        self,
+        command: PlayerCommand | None,
+        *,
+        host: str | None = None,
+        port: int | None = None,
+        message_bytes: int = Limits.message_bytes,
     ) -> None:
         port = 0 if port is None else operator.index(port)
         if not 0 <= port <= 65535:
             raise ValueError(f"port must be from 1 to 65535, or None for a free one, not {port}.")
-        address = (host or "localhost").strip("[] ").lower()
+        address = _address(host)
         settings: dict[str, object] = {"host": None if address == "localhost" else address}
         self._command = command
         self._owner = os.getpid()
         self._failure: UnityError | None = None
+        self._message_bytes = message_bytes
+        self._answer_bytes: int | None = None
         self._logs = None
         if command is not None:
             self._logs = logs = PlayerLogs(command)
-            settings.update(argv=command.argv(logs.log_file), output_file=str(logs.output_file))
+            settings.update(
+                argv=command.argv(logs.log_file),
+                output_file=str(logs.output_file),
+                temporary_folder=logs.temporary_folder,
+                has_launcher=bool(command.launcher),
+            )
         try:
-            self._host = HostProcess({**settings, "port": port})
+            self._host = HostProcess({**settings, "port": port, "message_bytes": message_bytes})
         except BaseException:
             self._discard_logs()
             raise
@@ -79,6 +102,7 @@ class GrpcTransport(Transport):
 
         Raises:
             LaunchError: The port could not be opened, or the player could not be started.
+            LimitError: The player's message was too large, and the player was ended.
             PlayerExitedError: The player is gone.
         """
         if os.getpid() != self._owner:
@@ -100,6 +124,7 @@ class GrpcTransport(Transport):
         """Answer the player's last message, without waiting. `receive` reports a dead player."""
         if os.getpid() != self._owner:
             return
+        self._answer_bytes = len(message)
         try:
             self._host.link.send(message)
         except TimeoutError:
@@ -116,26 +141,39 @@ class GrpcTransport(Transport):
         Any call that the player has made, or makes in that time, is answered with status 400. In
         a forked child this only lets go of the parent's player.
         """
+        asked_to_quit = self._failure is None and grace_seconds > 0
         self._failure = self._failure or PlayerExitedError("The link to the player is closed.")
         if os.getpid() != self._owner:
             self._host.disown()
             return
         try:
             self._host.stop(grace_seconds)
+            if asked_to_quit:
+                self._report_bad_exit(grace_seconds)
         finally:
             self._discard_logs()
 
     def describe(self) -> str:
-        """Say which player this is and how its logs end. Call it before `close` to keep them."""
+        """Name the player, its logs' ends and likely causes. Before `close`, it keeps the logs."""
         port, pid = self.port, self.pid
+        causes = [oversized_answer(self._answer_bytes or 0)]
         if self._command is None or self._logs is None:
             where = f" on port {port}" if port else ""
-            return (
+            facts = (
                 f"The player{where} is one that you start yourself, so look for its errors in "
                 "the Editor's Console or in its own log."
             )
-        details = f" (process {pid}, port {port})" if pid else ""
-        return f"The player is {self._command.executable}{details}.\n{self._logs.describe()}"
+        else:
+            details = f" (process {pid}, port {port})" if pid else ""
+            log = self._logs.describe()
+            facts = f"The player is {self._command.executable}{details}.\n{log}"
+            causes += likely_causes(
+                self._command,
+                log,
+                connected=self._answer_bytes is not None,
+                exit_code=self._host.reports().get("exit_code"),
+            )
+        return "\n".join([facts, *(f"Likely cause: {cause}" for cause in causes if cause)])
 
     def __del__(self) -> None:
         if hasattr(self, "_host"):
@@ -145,10 +183,31 @@ class GrpcTransport(Transport):
         if self._logs is not None:
             self._logs.discard()
 
+    def _report_bad_exit(self, grace_seconds: float) -> None:
+        reports = self._host.reports()
+        if "overstayed" in reports:
+            what = f"did not quit within {grace_seconds:g} s, so it was killed"
+        elif reports.get("exit_code"):
+            what = f"{_ending(reports['exit_code'])} while quitting"
+        else:
+            return
+        log = self._logs.describe(keep=False) if self._logs else ""
+        stages.failed_to_close(
+            f"The player {what}. No step was lost. Check what the game does when it quits.\n{log}"
+        )
+
     def _explain_end(self) -> UnityError:
         reports = self._host.reports()
         if "error" in reports:
-            return LaunchError(reports["error"])
+            foreign = foreign_build(self._command.executable) if self._command else ""
+            return LaunchError(f"{reports['error']} {foreign}".strip())
+        if "too_large" in reports:
+            size = reports["too_large"]
+            return LimitError(
+                f"The player sent a message of {size:,} bytes, and the limit is "
+                f"{self._message_bytes:,}. If the scene is meant to send this much, pass "
+                f"limits=ugb.Limits(message_bytes={2 * size})."
+            )
         last_words = f" It said:\n{self._host.last_words}\n" if self._host.last_words else " "
         if "port" not in reports:
             return LaunchError(f"The process that hosts gRPC did not start.{last_words}".strip())
@@ -160,6 +219,25 @@ class GrpcTransport(Transport):
         return PlayerExitedError(
             f"The process that hosts gRPC ended, and with it the link.{last_words}{self.describe()}"
         )
+
+
+def warn_if_exposed(host: str | None) -> None:
+    """Warn if listening on `host` may let other machines in."""
+    address = _address(host)
+    try:
+        private = ipaddress.ip_address(address).is_loopback
+    except ValueError:
+        private = address == "localhost"
+    if not private:
+        warn(
+            f"host={host!r} listens beyond loopback, and the ML-Agents protocol has no "
+            "authentication or encryption: whoever reaches the port first is taken for the "
+            "player. Use it only on a network that you trust, or use an SSH tunnel."
+        )
+
+
+def _address(host: str | None) -> str:
+    return (host or "").strip("[] ").lower() or "localhost"
 
 
 def _ending(exit_code: int) -> str:

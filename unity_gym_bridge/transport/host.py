@@ -5,10 +5,11 @@ hands it two sockets:
 
 - The *link* carries the player's messages and their answers, each after a `LENGTH`.
 - The *control* socket carries lines of JSON. The owner sends the settings, and later `grace` to
-  close. The host reports `port` and `pid`, then `error`, `exit_code` or `hung_up`.
+  close. The host reports `port` and `pid`, then `error`, `exit_code`, `hung_up`, `too_large` or
+  `overstayed`.
 
-The host exits after any of the last three, so the owner waits on the link alone, and looks for
-the reason when the link ends.
+The host exits after any of the last five, so the owner waits on the link alone, and looks for
+the reason when the link ends. `leftovers.py` ends whatever the launch left running.
 """
 
 from __future__ import annotations
@@ -24,12 +25,15 @@ if __name__ == "__main__":
 import contextlib
 import errno
 import json
+import runpy
+import shutil
 import signal
 import socket
 import struct
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -47,6 +51,7 @@ _SERVER_OPTIONS = (
 _POLL_SECONDS = 0.25
 _FLUSH_SECONDS = 0.5
 _KILL_SECONDS = 2.0
+_LEFTOVERS = os.path.join(os.path.dirname(__file__), "leftovers.py")
 _FREE_PORT_ATTEMPTS = 10
 
 
@@ -57,15 +62,22 @@ class StartError(Exception):
 class Relay:
     """Passes each call to the owner and returns its answer, on gRPC's own handler thread."""
 
-    def __init__(self, link: socket.socket) -> None:
+    def __init__(self, link: socket.socket, limit: int, too_large: Callable[[int], None]) -> None:
         self._link = link
+        self._limit, self._too_large = limit, too_large
         self._answers = link.makefile("rb")
-        self._called = False
+        self._peer: str | None = None
+        self._admitting = threading.Lock()
         self._said_goodbye = threading.Event()
 
-    def exchange(self, request: bytes, _context: grpc.ServicerContext) -> bytes:
+    def exchange(self, request: bytes, context: grpc.ServicerContext) -> bytes:
         """Handle one call. Once the owner has closed the link, every answer is a goodbye."""
-        self._called = True
+        if context.peer() != self._peer:
+            self._admit(context)
+        if len(request) > self._limit:
+            # Checked here, as gRPC's own limit would tell only the player.
+            self._too_large(len(request))
+            return _GOODBYE
         try:
             self._link.sendall(LENGTH.pack(len(request)) + request)
             if request == _GOODBYE:
@@ -78,8 +90,17 @@ class Relay:
             return _GOODBYE
         return answer if len(answer) == size else _GOODBYE
 
-    def await_hang_up(self, port: int) -> None:
-        """Wait until a player whose process we can't watch says goodbye or disconnects."""
+    def _admit(self, context: grpc.ServicerContext) -> None:
+        """Give the port to the first connection that calls, and refuse every other."""
+        import grpc
+
+        with self._admitting:
+            self._peer = self._peer or context.peer()
+        if context.peer() != self._peer:
+            context.abort(grpc.StatusCode.ALREADY_EXISTS, "Another player is using this port.")
+
+    def await_hang_up(self, port: int, lives: Callable[[], bool] = lambda: True) -> None:
+        """Wait until a player that is not our child says goodbye, disconnects or dies."""
         import psutil
 
         # gRPC does not tell of a connection that drops between calls. Listing connections is
@@ -88,11 +109,15 @@ class Relay:
         count_files = process.num_handles if sys.platform == "win32" else process.num_fds
         connections = getattr(process, "net_connections", None) or process.connections
         files = None
-        while not self._said_goodbye.wait(_POLL_SECONDS):
-            if self._called and files != (files := count_files()):
+        while not self._said_goodbye.wait(_POLL_SECONDS) and lives():
+            if self._peer and files != (files := count_files()):
+                ends = (port, int(self._peer.rpartition(":")[2]))
                 # Twice, as a listing can skip an entry while other programs open sockets.
                 states = (
-                    c.status for _ in range(2) for c in connections("tcp") if c.laddr.port == port
+                    c.status
+                    for _ in range(2)
+                    for c in connections("tcp")
+                    if c.raddr and (c.laddr.port, c.raddr.port) == ends
                 )
                 if psutil.CONN_ESTABLISHED not in states:
                     return
@@ -114,7 +139,8 @@ def serve(relay: Relay, host: str | None, port: int) -> tuple[grpc.Server, int]:
     method: Any = grpc.unary_unary_rpc_method_handler(relay.exchange)
     handler = grpc.method_handlers_generic_handler(_SERVICE, {"Exchange": method})
     for _ in range(1 if port else _FREE_PORT_ATTEMPTS):
-        server = grpc.server(ThreadPoolExecutor(1), [handler], options=_SERVER_OPTIONS)
+        # The second thread refuses other players while the first waits for an answer.
+        server = grpc.server(ThreadPoolExecutor(2), [handler], options=_SERVER_OPTIONS)
         bound = port
         try:
             for address in addresses:
@@ -130,7 +156,8 @@ def serve(relay: Relay, host: str | None, port: int) -> tuple[grpc.Server, int]:
     if error is None or error.errno == errno.EADDRINUSE:
         raise StartError(
             f"Port {bound} is already in use on {address}. Close the environment or the trainer "
-            "that holds it, or choose another with port=."
+            "that holds it (ugb.close_all() closes all that this Python opened, as in a notebook), "
+            "or choose another with port=."
         )
     where = f"port {bound}" if bound else "any port"
     raise StartError(f"Could not listen on {where} of {address}: {error}. Check host= and port=.")
@@ -231,18 +258,21 @@ class Host:
     """One player's server, from the settings to the end."""
 
     def __init__(self, link: socket.socket, control: socket.socket, family: Family) -> None:
-        self._relay = Relay(link)
         self._control = control
         self._orders = control.makefile("rb")
+        self._settings = json.loads(self._orders.readline())
+        self._relay = Relay(link, self._settings["message_bytes"], self._refuse_message)
+        self._leftovers = runpy.run_path(_LEFTOVERS)["Leftovers"]()
+        self._orphaned = False
         self._family = family
         self._finished = threading.Event()
 
     def run(self) -> None:
         """Serve until the player exits, or the owner closes or dies."""
-        settings = json.loads(self._orders.readline())
+        settings = self._settings
         # After the standard library, so that a user's random.py does no harm here.
         sys.path += settings["sys_path"]
-        player_env = dict(os.environ)
+        player_env = {**os.environ, **self._leftovers.mark}
         os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # We only fork to exec.
         player = None
         try:
@@ -250,6 +280,7 @@ class Host:
             if "argv" in settings:
                 argv = [str(port) if word is None else word for word in settings["argv"]]
                 player = launch(argv, settings["output_file"], player_env)
+                self._leftovers.post_guard(settings["temporary_folder"])
             self._report(port=port, pid=player.pid if player else None)
             threading.Thread(target=self._await_player, args=(player, port), daemon=True).start()
             threading.Thread(target=self._await_close, args=(player,), daemon=True).start()
@@ -262,8 +293,18 @@ class Host:
             self._report(error=str(error))
         finally:
             self._finished.set()
-            if player is not None and player.returncode is None:
-                kill_tree(player)
+            if player is not None:
+                if player.returncode is None:
+                    kill_tree(player)
+                self._leftovers.end()
+            if settings.get("temporary_folder") and (
+                self._orphaned or self._family.owner_is_gone()
+            ):
+                shutil.rmtree(settings["temporary_folder"], ignore_errors=True)
+
+    def _refuse_message(self, size: int) -> None:
+        self._report(too_large=size)
+        self._finished.set()
 
     def _await_player(self, player: subprocess.Popen[bytes] | None, port: int) -> None:
         if player is None:
@@ -271,15 +312,22 @@ class Host:
             self._report(hung_up=True)
         else:
             exit_code = player.wait()
-            if not self._finished.is_set():  # Otherwise it is the code of our own kill.
+            if exit_code == 0 and self._settings["has_launcher"] and self._leftovers.exist():
+                # The launcher has left the player running in the background.
+                self._relay.await_hang_up(port, self._leftovers.exist)
+                self._report(hung_up=True)
+            elif not self._finished.is_set():  # Otherwise it is the code of our own kill.
                 self._report(exit_code=exit_code)
         self._finished.set()
 
     def _await_close(self, player: subprocess.Popen[bytes] | None) -> None:
-        with contextlib.suppress(OSError, ValueError):  # The owner is gone.
+        try:
             grace = json.loads(self._orders.readline())["grace"]
-            if player is not None:
-                self._finished.wait(grace)
+        except (OSError, ValueError):
+            self._orphaned = True
+        else:
+            if player is not None and not self._finished.wait(grace):
+                self._report(overstayed=True)
         self._finished.set()
 
     def _report(self, **facts: object) -> None:

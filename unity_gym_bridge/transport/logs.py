@@ -11,6 +11,7 @@ from typing import IO
 
 from unity_gym_bridge.core.errors import LaunchError
 from unity_gym_bridge.transport.launch import PlayerCommand
+from unity_gym_bridge.transport.text import printable_lines
 
 _TAIL_BYTES = 4096
 _TAIL_LINES = 20
@@ -40,9 +41,14 @@ class PlayerLogs:
         self.log_file = self.output_file.with_suffix(".log")
         self._files = {"log": command.log_file(self.log_file), "output": self.output_file}
 
-    def describe(self) -> str:
-        """Say where the files are and how they end. Once named, they are never removed."""
-        self._disposable = False
+    @property
+    def temporary_folder(self) -> str | None:
+        """The folder, if it is to go with the player."""
+        return str(self._folder) if self._disposable else None
+
+    def describe(self, *, keep: bool = True) -> str:
+        """Say how the files end, and where they are if they stay. `keep` makes them stay."""
+        self._disposable = self._disposable and not keep
         parts = []
         for kind, path in self._files.items():
             if path is not None and os.path.isfile(path):
@@ -53,7 +59,8 @@ class PlayerLogs:
                     parts.append(f"Its {kind} cannot be read: {error}.")
                 else:
                     ending = f"ends with:\n{lines}" if lines else "is empty."
-                    parts.append(f"Its {kind}, {path}, {ending}")
+                    where = "" if self._disposable else f", {path},"
+                    parts.append(f"Its {kind}{where} {ending}")
         return "\n".join(parts)
 
     def discard(self) -> None:
@@ -63,7 +70,8 @@ class PlayerLogs:
 
 
 def tail(file: IO[bytes]) -> str:
-    """Return the last lines of a file that are not blank, indented."""
+    """Return the last lines of a file that are not blank, indented and printable."""
     file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
     lines = file.read(_TAIL_BYTES).decode(errors="replace").splitlines()
-    return "\n".join([f"    {line}" for line in lines if line.strip()][-_TAIL_LINES:])
+    kept = [f"    {line}" for line in lines if line.strip()][-_TAIL_LINES:]
+    return printable_lines("\n".join(kept))

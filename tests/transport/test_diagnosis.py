@@ -1,0 +1,115 @@
+"""What each failure says."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import unity_gym_bridge as ugb
+from unity_gym_bridge.core.errors import LaunchError, LimitError, PlayerExitedError
+from unity_gym_bridge.runtime.builds import resolve_build
+from unity_gym_bridge.runtime.options import Settings
+from unity_gym_bridge.transport.diagnosis import foreign_build
+from unity_gym_bridge.transport.find import find_executable
+
+ROOT = Path(__file__).parents[2]
+
+
+def failure(build, script, **options):
+    build.write_text(f"#!/bin/sh\n{script}\n")
+    with pytest.raises(PlayerExitedError, match=r"^Failed at the connect stage") as caught:
+        ugb.make(build, **options)
+    return str(caught.value)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can lack a display")
+def test_hints_come_only_with_their_cause(build, temporary_root, monkeypatch):
+    monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
+    monkeypatch.delenv("DISPLAY", raising=False)
+    assert "Likely cause" not in failure(build, "exit 1")
+    assert "no display" in failure(build, "exit 1", graphics=True)
+    assert "graphics=True" in failure(build, "echo GraphicsDeviceType is Null; exit 1")
+    build.with_name("Game_Data").rmdir()
+    assert "no Game_Data folder" in failure(build, "exit 1")
+
+
+def test_escape_codes_in_a_log_are_spelled_out(build, temporary_root):
+    message = failure(build, r"printf '\033[2Jgone\007'; exit 1")
+    assert r"\x1b[2Jgone\x07" in message
+    assert message.replace("\n", "").isprintable()
+
+
+def test_a_build_for_another_system_or_cpu(build, monkeypatch):
+    build.write_bytes(b"\x7fELF".ljust(18, b"\0") + b"\x3e\0")
+    monkeypatch.setattr("platform.machine", lambda: "x86_64")
+    assert foreign_build(build, "linux") == ""
+    assert "for Linux, not macOS" in foreign_build(build, "darwin")
+    monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    assert "(x86_64, not aarch64)" in foreign_build(build, "linux")
+    with pytest.raises(LaunchError, match=r"(?s)another system.*Game\.x86_64"):
+        find_executable(build.parent, platform="win32")
+    build.write_bytes(b"MZ\x90\0")
+    with pytest.raises(LaunchError, match=r"launch stage.*a build for Windows"):
+        ugb.make(build)
+
+
+def test_a_recording_given_as_a_build(tmp_path):
+    ugb.make_vec("mock:ball", record=tmp_path / "run").close()
+    with pytest.raises(LaunchError, match=r"find stage.*playback:.*run"):
+        ugb.make(tmp_path / "run")
+
+
+def test_only_a_host_beyond_loopback_warns(recwarn):
+    """Resolving a build opens no port."""
+    for host in [None, "LocalHost", "127.0.0.2", "[::1]"]:
+        resolve_build("editor", Settings({"host": host}))
+    assert not recwarn
+    resolve_build("editor", Settings({"host": "0.0.0.0"}), players=3)
+    assert ["no authentication" in str(w.message) for w in recwarn] == [True]
+
+
+def test_a_second_player_is_refused_and_the_run_goes_on(start, build):
+    transport = start()
+    assert transport.receive(30)
+    argv = [build, "--mlagents-port", str(transport.port)]
+    second = subprocess.run(argv, capture_output=True, text=True, timeout=30, check=False)
+    assert "Another player is using this port" in second.stderr
+    transport.send(b"still here")
+    assert transport.receive(30) == b"still here"
+
+
+def test_a_message_past_the_limit(start):
+    transport = start(message_bytes=5000)
+    assert transport.receive(30)
+    transport.send(bytes(5000))
+    assert transport.receive(30) == bytes(5000)
+    transport.send(bytes(5001))
+    with pytest.raises(LimitError, match=r"5,001 bytes.*limits=ugb\.Limits\(message_bytes="):
+        transport.receive(30)
+
+
+def test_a_quit_after_an_answer_over_4_mib_is_explained(start):
+    transport = start()
+    assert transport.receive(30)
+    assert "4 MiB" not in transport.describe()
+    transport.send(b"crash 0".ljust(4 * 2**20 + 1))
+    with pytest.raises(PlayerExitedError, match="Unity quits on one over 4 MiB"):
+        transport.receive(30)
+
+
+def test_a_player_that_will_not_quit_is_reported(start, caplog):
+    transport = start("--stubborn")
+    assert transport.receive(30)
+    transport.close(0.1)
+    assert "close stage. The player did not quit within 0.1 s" in caplog.text
+
+
+def test_every_message_in_the_troubleshooting_table_is_in_the_source():
+    source = "".join(p.read_text("utf-8") for p in (ROOT / "unity_gym_bridge").rglob("*.py"))
+    source = re.sub(r'"\n\s*f?"', "", source)
+    page = (ROOT / "docs" / "troubleshooting.md").read_text("utf-8")
+    fragments = re.findall(r"^\| `([^`]+)`", page, re.MULTILINE)
+    assert len(fragments) > 20
+    assert [fragment for fragment in fragments if fragment not in source] == []

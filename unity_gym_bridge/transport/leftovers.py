@@ -1,0 +1,114 @@
+"""Ends all that a launch started, even what has left the host's process group and its tree.
+
+Each such process inherits a mark in its environment. The host ends them as it exits. In case the
+host is killed, a guard waits for that and then runs this file. Like the host, it imports nothing
+from the package.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+if __name__ == "__main__":
+    # Before any other import, so that the files beside this one shadow nothing.
+    _FOLDER = os.path.dirname(os.path.realpath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != _FOLDER]
+
+import contextlib
+import json
+import shutil
+import signal
+import subprocess
+import time
+from typing import Any
+
+_VARIABLE = "UGB_LAUNCH_ID"
+_KILL_SECONDS = 2.0
+_EXEC_SECONDS = 0.05
+
+
+class Leftovers:
+    """The processes of one launch.
+
+    Attributes:
+        mark: To add to the player's environment.
+    """
+
+    def __init__(self, launch_id: str | None = None) -> None:
+        self._id = launch_id or os.urandom(16).hex()
+        self.mark = {_VARIABLE: self._id}
+        self._guard: subprocess.Popen[bytes] | None = None
+        self._seen: list[Any] = []
+
+    def post_guard(self, temporary_folder: str | None) -> None:
+        """Start a shell that sleeps until this process dies, and only then starts Python."""
+        if sys.platform != "win32":  # There, the host's job object does this.
+            orders = json.dumps([self._id, os.getpid(), os.getppid(), temporary_folder, sys.path])
+            self._guard = subprocess.Popen(
+                [
+                    "/bin/sh",
+                    "-c",
+                    'read _; exec "$@"',
+                    "sh",
+                    sys.executable,
+                    "-S",
+                    __file__,
+                    orders,
+                ],
+                stdin=subprocess.PIPE,
+                start_new_session=True,
+            )
+
+    def exist(self) -> bool:
+        """Whether any is running. Cheap while one that was seen before still is."""
+        if not any(map(self._is_marked, self._seen)):
+            time.sleep(_EXEC_SECONDS)  # A process shows no environment while it starts a program.
+            self._seen = self._find()
+        return bool(self._seen)
+
+    def end(self) -> None:
+        """Kill them all, and dismiss the guard."""
+        import psutil
+
+        deadline = time.monotonic() + _KILL_SECONDS
+        while (found := self._find()) and time.monotonic() < deadline:
+            for process in found:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+            time.sleep(0.01)
+        if self._guard is not None:
+            self._guard.kill()
+            self._guard.wait()
+
+    def _find(self) -> list[Any]:
+        import psutil
+
+        return list(filter(self._is_marked, psutil.process_iter()))
+
+    def _is_marked(self, process: Any) -> bool:
+        import psutil
+
+        try:
+            return bool(process.environ().get(_VARIABLE) == self._id)
+        except (psutil.Error, OSError):
+            return False
+
+
+def _clean_up_after_host() -> None:
+    launch_id, host, owner, temporary_folder, sys.path[:] = json.loads(sys.argv[1])
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            os.killpg(host, signal.SIGKILL)
+    import psutil
+
+    Leftovers(launch_id).end()
+    with contextlib.suppress(psutil.NoSuchProcess):
+        if psutil.Process(owner).status() != psutil.STATUS_ZOMBIE:
+            return  # Its error will point to the logs.
+    if temporary_folder:
+        shutil.rmtree(temporary_folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    _clean_up_after_host()
