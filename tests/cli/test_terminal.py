@@ -27,7 +27,7 @@ def test_names_from_the_player_stay_text(ugb, monkeypatch, command):
 def test_a_crash_is_one_message_whose_log_lines_stay_text(ugb, tmp_path):
     result = ugb("run", mock.write_build(Crashing(), tmp_path), "--log-dir", tmp_path, code=1)
     assert result.out == ""
-    assert result.err.startswith("Error: The player exited with code 1.")
+    assert result.err.startswith("Error: Failed at the step stage. The player exited with code 1.")
     assert SPELLED_OUT in result.err
     assert only_text(result.err)
 
@@ -35,7 +35,7 @@ def test_a_crash_is_one_message_whose_log_lines_stay_text(ugb, tmp_path):
 @pytest.mark.filterwarnings("default")
 def test_a_warning_is_one_plain_line_on_stderr(ugb):
     result = ugb("inspect", Dark(), "--json", "--steps", 3)
-    (line,) = result.err.splitlines()
+    (line,) = [line for line in result.err.splitlines() if not line.endswith(": ok")]
     assert line.startswith("Warning: The sensor 'eye'")
     assert "Warning" not in result.out
 

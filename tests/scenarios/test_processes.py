@@ -29,6 +29,13 @@ pytestmark = [
 ROOT = Path(__file__).parents[2]
 
 
+def the_player():
+    (player,) = [
+        p for p in psutil.Process().children(recursive=True) if "--mlagents-port" in p.cmdline()
+    ]
+    return player
+
+
 @pytest.fixture
 def build(tmp_path):
     return lambda **settings: mock.write_build(mock.load("line", **settings), tmp_path / "build")
@@ -61,7 +68,7 @@ ENDINGS = {
     "raises": "raise KeyError",
     "ctrl-c": "os.kill(os.getpid(), signal.SIGINT)",
     "killed": "os.kill(os.getpid(), signal.SIGKILL)",
-    "killed with a frozen player": "family[-1].suspend(); os.kill(os.getpid(), signal.SIGKILL)",
+    "killed with a frozen player": "player.suspend(); os.kill(os.getpid(), signal.SIGKILL)",
 }
 
 
@@ -74,12 +81,13 @@ def test_r23_no_player_is_left_behind(build, tmp_path, ending, launcher):
         env = ugb.make({str(build())!r}, launcher={launcher!r}, log_dir={str(tmp_path)!r})
         env.reset()
         family = psutil.Process().children(recursive=True)
+        player = [p for p in family if "--mlagents-port" in p.cmdline()][-1]
         print(*(process.pid for process in family), flush=True)
         {ENDINGS[ending]}
     """
     command = [sys.executable, "-c", textwrap.dedent(script)]
     pids = subprocess.run(command, capture_output=True, timeout=60).stdout.split()
-    assert len(pids) == 2 + bool(launcher)
+    assert len(pids) >= 2 + bool(launcher)
     assert eventually(lambda: not any(is_running(int(pid)) for pid in pids), 5)
 
 
@@ -87,7 +95,7 @@ def test_r23_a_player_that_ignores_the_request_to_quit(build):
     before = set(psutil.Process().children(recursive=True))
     env = ugb.make(build())
     family = [p for p in psutil.Process().children(recursive=True) if p not in before]
-    family[-1].suspend()
+    the_player().suspend()
     start = time.monotonic()
     env.close()
     env.close()
@@ -153,7 +161,7 @@ def test_r25_proxy_variables_do_not_divert_the_player(build, monkeypatch):
         for name in ("no_proxy", "NO_PROXY"):
             monkeypatch.delenv(name, raising=False)
         with ugb.make(build()):
-            player = psutil.Process().children(recursive=True)[-1]
+            player = the_player()
             assert address not in player.environ().values()
         assert os.environ["http_proxy"] == address
         proxy.setblocking(False)

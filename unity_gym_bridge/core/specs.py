@@ -8,6 +8,8 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from unity_gym_bridge.core.text import printable
+
 
 @dataclass(frozen=True)
 class SensorSpec:
@@ -36,7 +38,9 @@ class SensorSpec:
         return np.uint8 if self.compressed and not float_images else np.float32
 
     def __str__(self) -> str:
-        return f"{self.name or 'unnamed'} {self.shape}" + (" PNG" if self.compressed else "")
+        return f"{printable(self.name) or 'unnamed'} {self.shape}" + (
+            " PNG" if self.compressed else ""
+        )
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ from unity_gym_bridge.core.limits import DEFAULT_LIMITS, Limits, enforce
 FORMAT_VERSION = 1
 START, LAUNCH, FROM_UNITY, FROM_PYTHON, EXIT = b"S", b"L", b"U", b"P", b"X"
 
-_MAGIC = b"UGBREC\r\n"
+MAGIC = b"UGBREC\r\n"
 _VERSION = struct.Struct("<H")
 _HEAD = struct.Struct("<cHI")
 _UINT32 = struct.Struct("<I")
@@ -56,7 +56,7 @@ class TrafficWriter:
             raise FileExistsError(
                 f"record= names {path}, which exists. Choose another name."
             ) from None
-        self._file.write(_MAGIC + _VERSION.pack(FORMAT_VERSION))
+        self._file.write(MAGIC + _VERSION.pack(FORMAT_VERSION))
         # Not a GzipFile, which would also finish the stream when a forked child drops it.
         self._gzip = zlib.compressobj(level=1, wbits=16 + zlib.MAX_WBITS)
         self._has_messages = False
@@ -103,7 +103,7 @@ class TrafficReader:
         except OSError as error:
             raise FileFormatError(f"Cannot open the recording {path}: {error.strerror}.") from error
         try:
-            self._check_header(self._file.read(len(_MAGIC) + _VERSION.size))
+            self._check_header(self._file.read(len(MAGIC) + _VERSION.size))
             self._stream = gzip.GzipFile(fileobj=self._file)
             start = self.read()
             if start is None or start.kind != START or len(start.payload) != _UINT32.size:
@@ -154,14 +154,14 @@ class TrafficReader:
         return b"".join(chunks)
 
     def _check_header(self, header: bytes) -> None:
-        if not header.startswith(_MAGIC) or len(header) < len(_MAGIC) + _VERSION.size:
-            if header.startswith(_MAGIC[:6]):
+        if not header.startswith(MAGIC) or len(header) < len(MAGIC) + _VERSION.size:
+            if header.startswith(MAGIC[:6]):
                 raise self.damaged("its header is cut short, or its line ends were converted")
             raise FileFormatError(
                 f"{self._path} is not a recording, as its first bytes are {header!r}. Recordings "
                 "are written by record=; a .demo file is read by load_demos()."
             )
-        (version,) = _VERSION.unpack_from(header, len(_MAGIC))
+        (version,) = _VERSION.unpack_from(header, len(MAGIC))
         if not 1 <= version <= FORMAT_VERSION:
             raise FileFormatError(
                 f"The recording {self._path} has format version {version}, and this release reads "

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from unity_gym_bridge.core.errors import LaunchError
 from unity_gym_bridge.recordings.playback import Playback
 from unity_gym_bridge.recordings.recorder import RecordingTransport
-from unity_gym_bridge.recordings.traffic import _MAGIC, TrafficWriter
+from unity_gym_bridge.recordings.traffic import MAGIC, TrafficWriter
 from unity_gym_bridge.runtime.base_env import BaseEnvTransport, is_base_env
 from unity_gym_bridge.runtime.options import SEED_RANGE, Settings
 from unity_gym_bridge.transport import stages
@@ -144,7 +144,7 @@ def _refuse_recording(path: str | os.PathLike[str]) -> None:
     name = os.path.expanduser(path)
     if os.path.isfile(name) and os.access(name, os.R_OK):
         with open(name, "rb") as file:
-            if file.read(len(_MAGIC)) == _MAGIC:
+            if file.read(len(MAGIC)) == MAGIC:
                 raise LaunchError(
                     f'{name} is a recording, not a build. To play it, pass "playback:{name}".'
                 )

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO
 
 from unity_gym_bridge.core.errors import LaunchError
+from unity_gym_bridge.core.text import printable_lines
 from unity_gym_bridge.transport.launch import PlayerCommand
-from unity_gym_bridge.transport.text import printable_lines
 
 _TAIL_BYTES = 4096
 _TAIL_LINES = 20

@@ -9,7 +9,7 @@ from __future__ import annotations
 import logging
 
 from unity_gym_bridge.core.errors import UnityError
-from unity_gym_bridge.transport.text import printable_lines
+from unity_gym_bridge.core.text import printable_lines
 
 logger = logging.getLogger("unity_gym_bridge.stages")
 
