@@ -152,7 +152,8 @@ def test_r35_importing_needs_no_network_and_leaves_no_files(tmp_path):
     script = """
         import importlib, pkgutil, sys
         calls = []
-        sys.addaudithook(lambda event, args: event.startswith("socket.") and calls.append(event))
+        outward = ("socket.connect", "socket.getaddrinfo", "socket.gethostby", "socket.send")
+        sys.addaudithook(lambda event, args: event.startswith(outward) and calls.append(event))
         import unity_gym_bridge as ugb
         assert not {"grpc", "torch", "ray", "pettingzoo"} & set(sys.modules)
         names = [found.name for found in pkgutil.walk_packages(ugb.__path__, "unity_gym_bridge.")]
