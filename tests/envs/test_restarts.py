@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
+from gymnasium.error import ResetNeeded
 
 import unity_gym_bridge as ugb
 from tests.support.scripted import Script, ask, end
 from unity_gym_bridge import mock
+from unity_gym_bridge.runtime.builds import Build
+from unity_gym_bridge.runtime.pool import UnityPool
 
 pytestmark = pytest.mark.filterwarnings("ignore:Restarting player")
 
@@ -124,3 +127,38 @@ def test_reset_works_after_an_exception_inside_a_mock(error):
         env.reset(options={"parameters": {"fail": 0}})
         assert env.step(0)[1] == pytest.approx(-0.01)
         assert holds(env.counts)
+
+
+def test_a_reset_during_a_relaunch_drops_the_lost_episodes():
+    scripts = iter([Script([ask(0)]), Script(*[[ask(0)]] * 9999), Script([ask(0, [5])])])
+    build = Build(lambda index: next(scripts).open(index))
+    with ugb.make_pool(build, players=2, max_restarts=1, timeout=0.05) as pool:
+        while not pool.counts.restarts:
+            pool.send({"A": np.zeros((len(pool.recv()["A?team=0"].decisions), 1))})
+        pool.reset(players=0)
+        decisions = []
+        while 0 not in decisions:
+            asked, ended = pool.recv()["A?team=0"]
+            assert len(ended) == 0
+            decisions = asked.slots.tolist()
+            pool.send({"A": np.zeros((len(asked), 1))})
+
+
+def test_a_reset_after_a_crash_does_not_repeat_the_run():
+    with ugb.make(scene := mock.load("line", crash_at_step=1), seed=3) as env:
+        env.reset()
+        with pytest.raises(ugb.PlayerExitedError):
+            env.step(0)
+        env.reset()
+    assert scene.launches[0].seed == 3 != scene.launches[1].seed
+
+
+def test_actions_are_never_counted_twice(monkeypatch):
+    with ugb.make("mock:line") as env:
+        env.reset()
+        monkeypatch.setattr(UnityPool, "advance", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            env.step(0)
+        with pytest.raises(ResetNeeded):
+            env.step(0)
+        assert (env.counts.actions_given, holds(env.counts)) == (1, True)

@@ -275,7 +275,7 @@ class UnityPool:
         torn = self._interrupted and seat.running and not self._build.started_by_user
         gone = torn or seat.link.stage is Stage.CLOSED
         if seed is None or self.settings.reseed == "ignore":
-            return seat.seed if gone else None
+            return seat.next_seed if gone else None
         wanted = (seed + seat.index) % SEED_RANGE
         if gone:
             return wanted

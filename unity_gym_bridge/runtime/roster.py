@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from gymnasium.error import ResetNeeded
 from numpy.typing import NDArray
 
 from unity_gym_bridge.core.actions import Actions
@@ -180,6 +181,8 @@ class Roster:
     def give(self, actions: Actions, rows: IntArray | None = None) -> None:
         """Accept actions for `asking`, or for these positions in it."""
         slots = self.asking if rows is None else self.asking[rows]
+        if len(slots) > self.unanswered:
+            raise ResetNeeded("The last step was interrupted. Call reset() to go on.")
         if rows is None and len(slots) == len(self._wire_slots):
             self._actions = actions
         else:

@@ -60,6 +60,11 @@ class Seat:
     def mid_episode(self) -> bool:
         return any(roster.mid_episode for roster in self.rosters.values())
 
+    @property
+    def next_seed(self) -> int:
+        """For a replacement. With the old seed it would repeat the run, and perhaps the crash."""
+        return int(np.random.default_rng(self.seed).integers(SEED_RANGE))
+
     def relaunch(self, seed: int) -> None:
         """Start another player, set up like the first. The one before must be closed."""
         for roster in self.rosters.values():
@@ -73,8 +78,7 @@ class Seat:
             roster.truncate_for_restart()
         self.restarts += 1
         shown = self.shown
-        # With the old seed, the game might run straight into the same crash.
-        self._launch_again(int(np.random.default_rng(self.seed).integers(SEED_RANGE)))
+        self._launch_again(self.next_seed)
         self.shown, self.unused = shown, False
 
     def _launch_again(self, seed: int) -> None:
@@ -94,6 +98,8 @@ class Seat:
     def pick_up(self) -> None:
         """Hand out the episodes that Unity has already begun."""
         for roster in self.rosters.values():
+            if self.running:  # a restart may have left ends of the episodes before
+                roster.write_off()
             roster.show_again()
 
     def reset_unity(self) -> None:
