@@ -16,27 +16,27 @@ from unity_gym_bridge.core.errors import (
     UnityError,
     UnityWarning,
 )
-from unity_gym_bridge.core.limits import Limits
-from unity_gym_bridge.core.scene_spec import SceneSpec
-from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec, SensorSpec
-from unity_gym_bridge.core.step_result import BatchedStepResult, StepResult
-from unity_gym_bridge.envs.multi_agent import make_aec, make_parallel
-from unity_gym_bridge.envs.pool import Decisions, PoolStep, Terminals, UnityPoolEnv, make_pool
 from unity_gym_bridge.envs.registration import register_ids as _register_ids
-from unity_gym_bridge.envs.single import UnityEnv, make
-from unity_gym_bridge.envs.vector import UnityVectorEnv, make_vec
-from unity_gym_bridge.experience.demos import DemoEpisode, load_demos
-from unity_gym_bridge.experience.evaluation import Evaluation, evaluate
-from unity_gym_bridge.protocol.parameters import Gaussian, MultiRange, Uniform
-from unity_gym_bridge.protocol.statistics import Stat
-from unity_gym_bridge.runtime.counts import Counts
-from unity_gym_bridge.runtime.inspection import inspect
-from unity_gym_bridge.runtime.player import UnityPlayer, connect
-from unity_gym_bridge.runtime.registry import close_all
-from unity_gym_bridge.sanitizer import AgentSanitizer, SanitizedStep
 
 if TYPE_CHECKING:
     from unity_gym_bridge import mock, side_channels, wrappers
+    from unity_gym_bridge.core.limits import Limits
+    from unity_gym_bridge.core.scene_spec import SceneSpec
+    from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec, SensorSpec
+    from unity_gym_bridge.core.step_result import BatchedStepResult, StepResult
+    from unity_gym_bridge.envs.multi_agent import make_aec, make_parallel
+    from unity_gym_bridge.envs.pool import Decisions, PoolStep, Terminals, UnityPoolEnv, make_pool
+    from unity_gym_bridge.envs.single import UnityEnv, make
+    from unity_gym_bridge.envs.vector import UnityVectorEnv, make_vec
+    from unity_gym_bridge.experience.demos import DemoEpisode, load_demos
+    from unity_gym_bridge.experience.evaluation import Evaluation, evaluate
+    from unity_gym_bridge.protocol.parameters import Gaussian, MultiRange, Uniform
+    from unity_gym_bridge.protocol.statistics import Stat
+    from unity_gym_bridge.runtime.counts import Counts
+    from unity_gym_bridge.runtime.inspection import inspect
+    from unity_gym_bridge.runtime.player import UnityPlayer, connect
+    from unity_gym_bridge.runtime.registry import close_all
+    from unity_gym_bridge.sanitizer import AgentSanitizer, SanitizedStep
 
 __version__ = "0.1.0"
 
@@ -92,9 +92,40 @@ __all__ = [
 
 _register_ids()
 
+# These load on first use, so that importing costs little more than Gymnasium does.
+_SUBMODULES = ("mock", "side_channels", "wrappers")
+_NAMES_BY_MODULE = {
+    "core.limits": ["Limits"],
+    "core.scene_spec": ["SceneSpec"],
+    "core.specs": ["ActionSpec", "BehaviorSpec", "SensorSpec"],
+    "core.step_result": ["BatchedStepResult", "StepResult"],
+    "envs.multi_agent": ["make_aec", "make_parallel"],
+    "envs.pool": ["Decisions", "PoolStep", "Terminals", "UnityPoolEnv", "make_pool"],
+    "envs.single": ["UnityEnv", "make"],
+    "envs.vector": ["UnityVectorEnv", "make_vec"],
+    "experience.demos": ["DemoEpisode", "load_demos"],
+    "experience.evaluation": ["Evaluation", "evaluate"],
+    "protocol.parameters": ["Gaussian", "MultiRange", "Uniform"],
+    "protocol.statistics": ["Stat"],
+    "runtime.counts": ["Counts"],
+    "runtime.inspection": ["inspect"],
+    "runtime.player": ["UnityPlayer", "connect"],
+    "runtime.registry": ["close_all"],
+    "sanitizer": ["AgentSanitizer", "SanitizedStep"],
+}
 
-def __getattr__(name: str) -> Any:
-    """Load the subpackages that most runs never use only when they are asked for."""
-    if name in ("mock", "side_channels", "wrappers"):
-        return import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+def __dir__() -> list[str]:
+    return list(__all__)
+
+
+if not TYPE_CHECKING:  # type checkers would take any name for valid
+
+    def __getattr__(name):
+        if name in _SUBMODULES:
+            return import_module(f"{__name__}.{name}")
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

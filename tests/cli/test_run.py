@@ -113,3 +113,10 @@ def test_ctrl_c_leaves_no_player(tmp_path, command):
     assert ("episodes" in out) is (command == "run")
     assert len(children) >= 2  # the host and the player
     assert not any(is_running(child.pid) for child in children)
+
+
+def test_a_slow_game_takes_most_of_the_step(ugb):
+    out = ugb("run", mock.load("line", sleep_seconds=0.05), "--steps", 4).out
+    unity, bridge = map(int, re.search(r"(\d+)% in Unity and gRPC, (\d+)% in", out).groups())
+    assert unity > bridge
+    assert "more players" in out

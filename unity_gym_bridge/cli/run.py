@@ -49,7 +49,8 @@ def run_command(build: str, options: dict[str, Any], steps: int) -> None:
     with closing(pool):
         rosters = pool.seats[0].rosters
         boards: dict[str, Scoreboard] = defaultdict(Scoreboard)
-        played, start = 0, time.perf_counter()
+        link = pool.seats[0].link
+        played, stepping, launching, start = 0, 0.0, link.seconds_waited, time.perf_counter()
 
         def keep_score() -> None:
             for name, roster in rosters.items():
@@ -61,6 +62,8 @@ def run_command(build: str, options: dict[str, Any], steps: int) -> None:
                 f"{build}: {counted(played, 'step')} in {seconds:.2f} s "
                 f"({_rate(played, seconds)} steps/s), seed {settings.seed}"
             )
+            if played:
+                _show_split(played, link.seconds_waited - launching, stepping)
             _show_returns(boards, seconds)
             _show_statistics(pool.stats.pop())
 
@@ -71,7 +74,9 @@ def run_command(build: str, options: dict[str, Any], steps: int) -> None:
                     for roster in rosters.values():
                         if len(roster.asking):
                             roster.give(play(roster, roster.asking))
+                    before = time.perf_counter()
                     pool.advance(Until.DECISION)
+                    stepping += time.perf_counter() - before
                     keep_score()
                     played += 1
         except KeyboardInterrupt:
@@ -83,6 +88,20 @@ def run_command(build: str, options: dict[str, Any], steps: int) -> None:
 def _progress_bar() -> Progress:
     columns = ("Playing", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     return Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal)
+
+
+def _show_split(steps: int, waited: float, stepping: float) -> None:
+    unity = min(waited / stepping, 1.0)
+    say(
+        f"A step takes {_number(1000 * stepping / steps)} ms: {unity:.0%} in Unity and gRPC, "
+        f"{1 - unity:.0%} in the bridge."
+    )
+    if unity > 0.5:
+        say("Unity is the slower side: more players, or more agents in the scene, would help.")
+    else:
+        say(
+            "The bridge is the slower side: more agents in the scene help, but more players hardly."
+        )
 
 
 def _show_returns(boards: Mapping[str, Scoreboard], seconds: float) -> None:

@@ -91,7 +91,7 @@ def check_continuous(
     """Return a new (n, size) float32 array of finite values."""
     array = _as_rows(values, size, batch, used, "continuous action")
     # NaN fails this comparison too.
-    if array.size and not float(np.abs(array).max()) <= _FLOAT32_MAX:
+    if array.size and not float(np.maximum.reduce(np.abs(array), None)) <= _FLOAT32_MAX:
         bad = array[~(np.abs(array.astype(np.float64)) <= _FLOAT32_MAX)][0]
         raise ValueError(
             f"A continuous action is {bad}, but Unity needs finite float32 values. Nothing was "
@@ -108,7 +108,7 @@ def check_discrete(
     valid = (array >= 0) & (array < branches)
     if array.dtype.kind == "f":
         valid &= array == np.floor(array)
-    if not valid.all():
+    if np.count_nonzero(valid) < valid.size:
         row, branch = np.argwhere(~valid)[0]
         raise ValueError(
             f"A discrete action is {array[row, branch]}, but branch {branch} takes a whole "
@@ -159,4 +159,4 @@ def _as_rows(
         shown = batch if width == 1 and what.startswith("discrete") else expected
         raise ValueError(f"The {what} has shape {array.shape}; expected {shown}. Nothing was sent.")
     array = array.reshape(-1, width)
-    return array if used is None else array[used]
+    return array if used is None else array.take(used, 0)

@@ -33,7 +33,12 @@ class ActionFormat:
     """Translates between the action space and Unity's continuous values and branches.
 
     Wherever `allowed` is taken, it is int8 with the branches joined and 1 for allowed.
+
+    Attributes:
+        needs_mask: Whether `decode` reads it.
     """
+
+    needs_mask = False
 
     def __init__(self, spec: ActionSpec) -> None:
         self.spec = spec
@@ -101,6 +106,8 @@ class _FlattenedBranches(ActionFormat):
 
 class _ScoredHybrid(ActionFormat):
     """The continuous values, then a score for every choice; the best allowed one is taken."""
+
+    needs_mask = True
 
     def decode(
         self, actions: Any, batch: tuple[int, ...], allowed: Array | None, used: Array | None = None

@@ -56,7 +56,14 @@ class ObservationFormat:
 
     def rows(self, tables: Sequence[Array], rows: Array) -> Observation:
         """A copy of several agents' observations."""
-        return self.pack([table[rows] for table in tables], (len(rows),))
+        return self.pack([table.take(rows, 0) for table in tables], (len(rows),))
+
+    def split(self, sensors: Sequence[Array], rows: int) -> list[Observation]:
+        """One observation for each row, as views of arrays that nothing else holds."""
+        batch = self.pack(sensors, (rows,))
+        if isinstance(batch, dict):
+            return [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
+        return list(batch)
 
     def frame(self, tables: Sequence[Array], row: int) -> Array:
         """What the first camera shows, as uint8 (height, width, 3)."""

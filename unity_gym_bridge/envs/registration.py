@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
 from unity_gym_bridge.core.arguments import check_count
-from unity_gym_bridge.envs.vector import UnityVectorEnv
+
+if TYPE_CHECKING:
+    from unity_gym_bridge.envs.vector import UnityVectorEnv
 
 # Spelled out, so that importing the package does not load the scenes.
 MOCK_IDS: dict[str, dict[str, Any]] = {
@@ -35,6 +37,8 @@ def register_ids() -> None:
 
 def make_rows(build: Any, num_envs: int = 1, **options: Any) -> UnityVectorEnv:
     """Launch as many players as give `num_envs` rows. Gymnasium's default, 1, means one player."""
+    from unity_gym_bridge.envs.vector import UnityVectorEnv
+
     num_envs = check_count("num_envs", num_envs)
     if num_envs == 1:
         return UnityVectorEnv(build, **options)

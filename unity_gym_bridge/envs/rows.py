@@ -76,13 +76,22 @@ class Rows:
 
         A player with a held row sits this step out.
         """
+        allowed = self.allowed() if form.needs_mask else None
+        per_player = self.per_player
+        if held is None and all(
+            r.asks_in_order and len(r.asking) == per_player for r in self._rosters
+        ):
+            checked = form.decode(actions, (self.total,), allowed)
+            for offset, roster in zip(self._offsets, self._rosters, strict=True):
+                roster.give(checked.select(slice(offset, offset + per_player)))
+            return
         players = [
             (roster, offset + roster.asking)
             for offset, roster in zip(self._offsets, self._rosters, strict=True)
             if held is None or not held[offset]
         ]
         used = np.concatenate([rows for _, rows in players] or [np.empty(0, np.intp)])
-        checked = form.decode(actions, (self.total,), self.allowed(), used)
+        checked = form.decode(actions, (self.total,), allowed, used)
         start = 0
         for roster, rows in players:
             roster.give(checked.select(slice(start, start + len(rows))))
@@ -128,13 +137,17 @@ class Rows:
     ) -> None:
         decisions = roster.take_decisions(among)
         if decisions is not None:
-            rows = offset + decisions.slots
+            in_order = roster.asks_in_order and decisions.slots is roster.asking
+            count = len(decisions.slots)
+            rows = slice(offset, offset + count) if in_order else offset + decisions.slots
             step.acting[rows] = True
             step.reward[rows] += decisions.reward
             step.group_reward[rows] += decisions.group_reward
             step.initial_reward[rows] = decisions.initial_reward
 
     def _join(self, tables: Any) -> Array:
+        if len(tables) == 1:
+            return np.array(tables[0][: self.per_player])
         return np.concatenate([table[: self.per_player] for table in tables])
 
     def _require_rows(self, roster: Roster) -> None:

@@ -108,6 +108,7 @@ class UnityVectorEnv(View, VectorEnv[Observation, Any, Array]):
             self.metadata["autoreset_mode"] = self.autoreset_mode
         self.closed = False
         self._started = False
+        self._everyone = np.ones(self.num_envs, np.bool_)
         # Rows that show their last observation, while the next episode's first is held back.
         self._held: BoolArray | None = None
         self._held_obs: list[Array] = []
@@ -219,8 +220,7 @@ class UnityVectorEnv(View, VectorEnv[Observation, Any, Array]):
         if allowed is not None and self._held is not None:
             allowed[self._held] = 1
         obs = self._form.observations.pack(self._observations(), (self.num_envs,))
-        everyone = np.ones(self.num_envs, np.bool_)
-        return obs, self._info(step, allowed, valid=everyone)
+        return obs, self._info(step, allowed, valid=self._everyone)
 
     def _info(self, step: RowStep, allowed: Array | None, valid: BoolArray) -> dict[str, Any]:
         info: dict[str, Any] = {
@@ -231,7 +231,8 @@ class UnityVectorEnv(View, VectorEnv[Observation, Any, Array]):
         }
         if allowed is not None:
             info["action_mask"] = self._form.actions.batch_mask(allowed)
-        info.update({f"_{key}": valid.copy() for key in info})
+        for key in tuple(info):
+            info["_" + key] = valid.copy()
         return info
 
     def _add_final(self, step: RowStep, info: dict[str, Any]) -> None:
@@ -241,8 +242,10 @@ class UnityVectorEnv(View, VectorEnv[Observation, Any, Array]):
         final.restarted = step.restarted & ended
         for rows, ends in step.ends:
             final.group_reward[rows] = ends.outcomes.group_reward
-            for position, row in enumerate(rows.tolist()):
-                final_obs[row] = self._form.observations.row(ends.obs, position)
+            for row, obs in zip(
+                rows.tolist(), self._form.observations.split(ends.obs, len(rows)), strict=True
+            ):
+                final_obs[row] = obs
         allowed = self._rows.all_allowed()
         info.update(
             final_obs=final_obs,

@@ -72,6 +72,7 @@ class PlayerLink:
             math.inf if build.started_by_user else settings.timeout
         )
         self._has_been_reset = False
+        self.seconds_waited = 0.0  # for messages, whether on the game or on gRPC
         self.stage = Stage.CONNECTING
         self._milestone = "connect"  # the stage that a failure would name
         try:
@@ -143,12 +144,15 @@ class PlayerLink:
         self.transport.close(QUIT_GRACE_SECONDS if will_quit else 0.0)
 
     def _receive(self, seconds: float | None) -> bytes | None:
+        start = time.perf_counter()
         try:
             return self.transport.receive(seconds)
         except Exception as error:  # such as a mock scene's own
             self._name_stage(error)
             self.close()
             raise
+        finally:
+            self.seconds_waited += time.perf_counter() - start
 
     def _pass_on_to(self, milestone: str) -> None:
         stages.passed(self._milestone)

@@ -97,6 +97,8 @@ class Roster:
         self._ends: list[Ends] = []
         self._decisions: Outcomes | None = None  # those of `_asked` that are not delivered yet
         self._asked: Outcomes | None = None
+        self._checked: IntArray | None = None
+        self._ordered: IntArray | None = None
         self.asking = self._wire_slots = _NO_SLOTS
         self._first = _NO_FLAGS
         self._actions: Actions | None = None
@@ -111,6 +113,11 @@ class Roster:
         """The controlled slots whose episodes are under way."""
         slots = self.sanitizer.open_slots
         return slots[slots < self.controlled]
+
+    @property
+    def asks_in_order(self) -> bool:
+        """Whether `asking` is 0, 1, 2..., so that a slice can stand for it. It usually is."""
+        return self.asking is self._ordered
 
     @property
     def has_ends(self) -> bool:
@@ -143,7 +150,7 @@ class Roster:
         reward = result.reward.astype(np.float64)
         if self._add_group_reward:
             reward += result.group_reward
-        self._counts.reward_received += float(reward.sum())
+        self._counts.reward_received += float(np.add.reduce(reward))
         if len(step.dropped_rows):
             self._counts.reward_dropped += float(reward[step.dropped_rows].sum())
             self._counts.terminals_dropped += len(step.dropped_rows)
@@ -151,9 +158,10 @@ class Roster:
             self._remember(result, step.terminal_rows, step.terminal_slots)
             rows, ended = self._book(result, reward, step.terminal_rows, step.terminal_slots)
             if len(rows):
-                last_obs = [sensor[rows] for sensor in result.obs]
+                last_obs = [sensor.take(rows, 0) for sensor in result.obs]
                 self._ends.append(Ends(ended, result.max_step[rows], last_obs))
         if len(step.decision_rows):
+            self._note_order(step.decision_slots)
             self._remember(result, step.decision_rows, step.decision_slots)
             rows, asked = self._book(result, reward, step.decision_rows, step.decision_slots)
             self._wire_slots, self._first = step.decision_slots, step.first
@@ -188,7 +196,7 @@ class Roster:
         else:
             positions = np.flatnonzero(self._wire_slots < self.controlled)
             self._stage(positions if rows is None else positions[rows], actions)
-        self._outstanding[slots] = True
+        self._outstanding[self._index(slots)] = True
         self.unanswered -= len(slots)
         self._counts.actions_given += len(slots)
 
@@ -262,12 +270,25 @@ class Roster:
         self._actions.continuous[positions] = actions.continuous
         self._actions.discrete[positions] = actions.discrete
 
+    def _index(self, slots: IntArray) -> IntArray | slice:
+        return slice(len(slots)) if slots is self._ordered else slots
+
+    def _note_order(self, slots: IntArray) -> None:
+        # The sanitizer returns the same array for as long as the same agents ask.
+        if slots is not self._checked:
+            self._checked = slots
+            self._ordered = slots if (slots == np.arange(len(slots))).all() else None
+
     def _remember(self, result: BatchedStepResult, rows: IntArray, slots: IntArray) -> None:
-        chosen = slice(None) if len(rows) == result.n_agents() else rows
-        for table, sensor in zip(self.obs, result.obs, strict=True):
-            table[slots] = sensor[chosen]
+        columns = list(zip(self.obs, result.obs, strict=True))
         if self.allowed is not None and result.action_mask is not None:
-            self.allowed[slots] = ~np.concatenate(result.action_mask, axis=1)[chosen]
+            columns.append((self.allowed, (~np.concatenate(result.action_mask, 1)).view(np.int8)))
+        for table, values in columns:
+            if slots is self._ordered:
+                # With "clip", NumPy writes straight into the table.
+                values.take(rows, 0, table[: len(rows)], "clip")
+            else:
+                table[slots] = values.take(rows, 0)
 
     def _book(
         self, result: BatchedStepResult, rewards: Array, rows: IntArray, slots: IntArray
@@ -278,8 +299,8 @@ class Roster:
             mine = slots < self.controlled
             counts.reward_others += float(rewards[rows[~mine]].sum())
             rows, slots = rows[mine], slots[mine]
-        closes = self._outstanding[slots]
-        self._outstanding[slots] = False
+        closes = self._outstanding.take(slots)
+        self._outstanding[self._index(slots)] = False
         closed = int(np.count_nonzero(closes))
         reward = rewards[rows]
         if closed == len(rows):
@@ -288,7 +309,7 @@ class Roster:
             reward, initial = np.where(closes, reward, 0.0), np.where(closes, 0.0, reward)
             counts.reward_initial += float(initial.sum())
         counts.transitions += closed
-        counts.reward_in_transitions += float(reward.sum())
+        counts.reward_in_transitions += float(np.add.reduce(reward))
         return rows, Outcomes(slots, closes, reward, initial, result.group_reward[rows])
 
 
