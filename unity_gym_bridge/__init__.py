@@ -1,7 +1,7 @@
 """Run any Unity ML-Agents build as a Gymnasium or PettingZoo environment."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from unity_gym_bridge.core.errors import (
     FileFormatError,

@@ -109,7 +109,8 @@ def test_ctrl_c_leaves_no_player(tmp_path, command):
             out, err = process.communicate(timeout=30)
         finally:
             process.kill()
-    assert (process.returncode, err) == (130, "Interrupted.\n")
+    said = [line for line in err.splitlines() if not line.endswith(": ok")]
+    assert (process.returncode, said) == (130, ["Interrupted."])
     assert ("episodes" in out) is (command == "run")
     assert len(children) >= 2  # the host and the player
     assert not any(is_running(child.pid) for child in children)

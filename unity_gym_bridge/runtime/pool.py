@@ -267,7 +267,9 @@ class UnityPool:
             raise UnityError("This env is closed. Open a new one.")
 
     def _is_as_launched(self, seat: Seat, seed: int) -> bool:
-        return seat.unused and seat.seed == (seed + seat.index) % SEED_RANGE
+        # An AEC view holds actions back until every agent that asked has had its turn.
+        untouched = seat.unused and not seat.mid_episode
+        return untouched and seat.seed == (seed + seat.index) % SEED_RANGE
 
     def _seed_for_relaunch(self, seat: Seat, seed: int | None) -> int | None:
         """The seed to start a new player with, or None to keep the running one."""
