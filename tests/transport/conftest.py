@@ -1,10 +1,12 @@
 import shlex
+import shutil
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
+from unity_gym_bridge.transport import host
 from unity_gym_bridge.transport.grpc_transport import GrpcTransport
 from unity_gym_bridge.transport.launch import player_command
 
@@ -52,3 +54,14 @@ def start(build, temporary_root):
     yield start
     for transport in opened:
         transport.close()
+
+
+@pytest.fixture(params=["direct", "public"])
+def server(request, tmp_path, monkeypatch):
+    """Runs a test on both servers. For the public one, grpcio's private API seems to have moved."""
+    if request.param == "public":
+        folder = shutil.copytree(Path(host.__file__).parent, tmp_path / "transport")
+        direct = folder / "direct_server.py"
+        direct.write_text(direct.read_text().replace(".add_http2_port(", ".renamed("))
+        monkeypatch.setattr(host, "__file__", str(folder / "host.py"))
+    return request.param

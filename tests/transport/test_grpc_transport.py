@@ -19,6 +19,8 @@ GOODBYE = bytes.fromhex("0a03089003")
 PATIENCE = 30
 FOR_EVER = 1000  # A grace that would fail the test by its timeout, were it waited out.
 
+pytestmark = pytest.mark.usefixtures("server")
+
 
 def hello(transport):
     return json.loads(transport.receive(PATIENCE))

@@ -1,6 +1,8 @@
 import signal
 import socket
 import sys
+import threading
+import tracemalloc
 
 import pytest
 
@@ -46,3 +48,23 @@ def test_messages_stay_apart_and_come_before_the_end(ends):
     assert [link.receive(5), link.receive(5)] == [b"", b"a"]
     with pytest.raises(EOFError):
         link.receive(5)
+
+
+def test_a_large_message_is_held_once(ends):
+    link, far = ends
+    message = bytes(range(250)) * 28_000
+    tracemalloc.start()
+    try:
+        threading.Thread(target=Link(far).send, args=(message,)).start()
+        received = link.receive(5)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert received == message
+    assert peak < 1.2 * len(message)
+
+
+def test_sending_to_an_end_that_never_reads_times_out(ends, monkeypatch):
+    monkeypatch.setattr("unity_gym_bridge.transport.link._SEND_SECONDS", 0.05)
+    with pytest.raises(TimeoutError):
+        ends[0].send(bytes(30_000_000))

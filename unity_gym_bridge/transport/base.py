@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import select
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from multiprocessing.connection import wait
 from typing import Any
+
+# On Windows, Ctrl-C takes effect only when a wait ends.
+_LONGEST_WAIT_SECONDS = 0.2 if sys.platform == "win32" else 3600.0
 
 
 class Transport(ABC):
@@ -54,6 +58,19 @@ def wait_for_any(transports: Sequence[Transport], timeout: float | None) -> None
     sockets: list[Any] = [one for one in waitables if not isinstance(one, float)]
     timeout = min(delays if timeout is None else [*delays, timeout], default=None)
     if sockets:
-        wait(sockets, timeout)
+        wait_for_sockets(sockets, timeout)
     elif timeout is not None and timeout > 0:
         time.sleep(timeout)
+
+
+def wait_for_sockets(sockets: Sequence[Any], timeout: float | None, *, write: bool = False) -> None:
+    """Sleep until a socket can be read (or written), for at most `timeout`. It may wake early."""
+    seconds = _LONGEST_WAIT_SECONDS if timeout is None else min(timeout, _LONGEST_WAIT_SECONDS)
+    seconds = max(seconds, 0.0)
+    if sys.platform == "win32":
+        select.select([] if write else sockets, sockets if write else [], [], seconds)
+    else:  # Here, select fails in a process with over a thousand open files.
+        poll = select.poll()
+        for one in sockets:
+            poll.register(one, select.POLLOUT if write else select.POLLIN)
+        poll.poll(seconds * 1000)

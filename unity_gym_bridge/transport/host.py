@@ -5,11 +5,12 @@ hands it two sockets:
 
 - The *link* carries the player's messages and their answers, each after a `LENGTH`.
 - The *control* socket carries lines of JSON. The owner sends the settings, and later `grace` to
-  close. The host reports `port` and `pid`, then `error`, `exit_code`, `hung_up`, `too_large` or
-  `overstayed`.
+  close. The host reports `port`, `pid` and `server`, then `error`, `exit_code`, `hung_up`,
+  `too_large` or `overstayed`.
 
 The host exits after any of the last five, so the owner waits on the link alone, and looks for
-the reason when the link ends. `leftovers.py` ends whatever the launch left running.
+the reason when the link ends. `leftovers.py` ends whatever the launch left running, and
+`direct_server.py` stands in for grpcio's public server wherever it works.
 """
 
 from __future__ import annotations
@@ -52,7 +53,15 @@ _POLL_SECONDS = 0.25
 _FLUSH_SECONDS = 0.5
 _KILL_SECONDS = 2.0
 _LEFTOVERS = os.path.join(os.path.dirname(__file__), "leftovers.py")
+_DIRECT_SERVER = os.path.join(os.path.dirname(__file__), "direct_server.py")
 _FREE_PORT_ATTEMPTS = 10
+_LARGEST_COPY_BYTES = 1 << 17
+
+
+def framed(message: bytes) -> tuple[bytes, ...]:
+    """What to write to the link. For a large message, a second write is cheaper than a copy."""
+    header = LENGTH.pack(len(message))
+    return (header, message) if len(message) > _LARGEST_COPY_BYTES else (header + message,)
 
 
 class StartError(Exception):
@@ -60,7 +69,7 @@ class StartError(Exception):
 
 
 class Relay:
-    """Passes each call to the owner and returns its answer, on gRPC's own handler thread."""
+    """Passes each call to the owner and returns its answer, on the server's own thread."""
 
     def __init__(self, link: socket.socket, limit: int, too_large: Callable[[int], None]) -> None:
         self._link = link
@@ -70,16 +79,15 @@ class Relay:
         self._admitting = threading.Lock()
         self._said_goodbye = threading.Event()
 
-    def exchange(self, request: bytes, context: grpc.ServicerContext) -> bytes:
+    def exchange(self, request: bytes) -> bytes:
         """Handle one call. Once the owner has closed the link, every answer is a goodbye."""
-        if context.peer() != self._peer:
-            self._admit(context)
         if len(request) > self._limit:
             # Checked here, as gRPC's own limit would tell only the player.
             self._too_large(len(request))
             return _GOODBYE
         try:
-            self._link.sendall(LENGTH.pack(len(request)) + request)
+            for part in framed(request):
+                self._link.sendall(part)
             if request == _GOODBYE:
                 # Unity blocks on this answer, and the owner may be busy.
                 self._said_goodbye.set()
@@ -90,14 +98,12 @@ class Relay:
             return _GOODBYE
         return answer if len(answer) == size else _GOODBYE
 
-    def _admit(self, context: grpc.ServicerContext) -> None:
-        """Give the port to the first connection that calls, and refuse every other."""
-        import grpc
-
-        with self._admitting:
-            self._peer = self._peer or context.peer()
-        if context.peer() != self._peer:
-            context.abort(grpc.StatusCode.ALREADY_EXISTS, "Another player is using this port.")
+    def refusal(self, peer: str) -> str | None:
+        """Give the port to the first connection that calls, and tell every other why not."""
+        if self._peer is None:
+            with self._admitting:
+                self._peer = self._peer or peer
+        return None if peer == self._peer else "Another player is using this port."
 
     def await_hang_up(self, port: int, lives: Callable[[], bool] = lambda: True) -> None:
         """Wait until a player that is not our child says goodbye, disconnects or dies."""
@@ -128,19 +134,41 @@ class Relay:
             self._link.shutdown(socket.SHUT_RDWR)
 
 
-def serve(relay: Relay, host: str | None, port: int) -> tuple[grpc.Server, int]:
-    """Start the gRPC server, on a free port if `port` is 0, and return it with its port."""
+def _public_server(relay: Relay) -> grpc.Server:
     from concurrent.futures import ThreadPoolExecutor
 
     import grpc
 
+    def exchange(request: bytes, context: grpc.ServicerContext) -> bytes:
+        if reason := relay.refusal(context.peer()):
+            context.abort(grpc.StatusCode.ALREADY_EXISTS, reason)
+        return relay.exchange(request)
+
+    method: Any = grpc.unary_unary_rpc_method_handler(exchange)
+    handler = grpc.method_handlers_generic_handler(_SERVICE, {"Exchange": method})
+    # The second thread refuses other players while the first waits for an answer.
+    return grpc.server(ThreadPoolExecutor(2), [handler], options=_SERVER_OPTIONS)
+
+
+def choose_server() -> tuple[str, Callable[[Relay], grpc.Server]]:
+    """Return the name and the maker of the cheapest server that works with this grpcio."""
+    with contextlib.suppress(Exception):  # A private API can break in any way.
+        direct = runpy.run_path(_DIRECT_SERVER)
+        if direct["fits"]():
+            return "direct", lambda relay: direct["DirectServer"](
+                f"/{_SERVICE}/Exchange", relay.exchange, relay.refusal, relay.close, _SERVER_OPTIONS
+            )
+    return "public", _public_server
+
+
+def serve(
+    new_server: Callable[[], grpc.Server], host: str | None, port: int
+) -> tuple[grpc.Server, int]:
+    """Start a gRPC server, on a free port if `port` is 0, and return it with its port."""
     # Unity dials "localhost", which may mean either address: both must be ours.
     addresses = [host] if host else ["127.0.0.1"] + ([] if _bind_error("::1", 0) else ["::1"])
-    method: Any = grpc.unary_unary_rpc_method_handler(relay.exchange)
-    handler = grpc.method_handlers_generic_handler(_SERVICE, {"Exchange": method})
     for _ in range(1 if port else _FREE_PORT_ATTEMPTS):
-        # The second thread refuses other players while the first waits for an answer.
-        server = grpc.server(ThreadPoolExecutor(2), [handler], options=_SERVER_OPTIONS)
+        server = new_server()
         bound = port
         try:
             for address in addresses:
@@ -276,12 +304,15 @@ class Host:
         os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # We only fork to exec.
         player = None
         try:
-            server, port = serve(self._relay, settings["host"], settings["port"])
+            kind, new_server = choose_server()
+            server, port = serve(
+                lambda: new_server(self._relay), settings["host"], settings["port"]
+            )
             if "argv" in settings:
                 argv = [str(port) if word is None else word for word in settings["argv"]]
                 player = launch(argv, settings["output_file"], player_env)
                 self._leftovers.post_guard(settings["temporary_folder"])
-            self._report(port=port, pid=player.pid if player else None)
+            self._report(port=port, pid=player.pid if player else None, server=kind)
             threading.Thread(target=self._await_player, args=(player, port), daemon=True).start()
             threading.Thread(target=self._await_close, args=(player,), daemon=True).start()
             while not (self._finished.wait(_POLL_SECONDS) or self._family.owner_is_gone()):

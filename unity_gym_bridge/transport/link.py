@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import io
 import socket
-import sys
 import time
 
-from unity_gym_bridge.transport.host import LENGTH
+from unity_gym_bridge.transport.base import wait_for_sockets
+from unity_gym_bridge.transport.host import LENGTH, framed
 
-# On Windows, Ctrl-C takes effect only when a wait ends.
-_LONGEST_WAIT_SECONDS = 0.2 if sys.platform == "win32" else 3600.0
 _SEND_SECONDS = 10.0
 
 
@@ -20,9 +19,11 @@ class Link:
     """
 
     def __init__(self, end: socket.socket) -> None:
+        end.setblocking(False)
         self.socket = end
-        self._header: list[bytes] = []
-        self._body: list[bytes] = []
+        self._header = memoryview(bytearray(LENGTH.size))
+        self._body: io.BytesIO | None = None
+        self._reads: list[int] = []  # The size of each read of this message, header included.
 
     def receive(self, timeout: float | None) -> bytes | None:
         """Return the next message, or None if it is still incomplete after `timeout` seconds.
@@ -32,13 +33,15 @@ class Link:
             OSError: The socket broke.
         """
         deadline = float("inf") if timeout is None else time.monotonic() + timeout
-        if not self._fill(self._header, LENGTH.size, deadline):
+        if self._body is None:
+            if not self._fill(self._header, 0, deadline):
+                return None
+            # Unlike a bytearray, a BytesIO gives up its contents as bytes without a copy.
+            self._body = io.BytesIO(bytes(LENGTH.unpack(self._header)[0]))
+        if not self._fill(self._body.getbuffer(), LENGTH.size, deadline):
             return None
-        (size,) = LENGTH.unpack(b"".join(self._header))
-        if not self._fill(self._body, size, deadline):
-            return None
-        message = b"".join(self._body)
-        self._header, self._body = [], []
+        message = self._body.getvalue()
+        self._body, self._reads = None, []
         return message
 
     def send(self, message: bytes) -> None:
@@ -47,22 +50,29 @@ class Link:
         Raises:
             OSError: The other end has closed, or has stopped reading.
         """
-        self.socket.settimeout(_SEND_SECONDS)
-        self.socket.sendall(LENGTH.pack(len(message)) + message)
+        deadline = time.monotonic() + _SEND_SECONDS
+        for part in framed(message):
+            rest = memoryview(part)
+            while rest:
+                try:
+                    rest = rest[self.socket.send(rest) :]
+                except BlockingIOError:
+                    if (left := deadline - time.monotonic()) <= 0:
+                        raise TimeoutError from None
+                    wait_for_sockets([self.socket], left, write=True)
 
-    def _fill(self, chunks: list[bytes], size: int, deadline: float) -> bool:
-        missing = size - sum(map(len, chunks))
-        while missing:
-            wait = min(max(deadline - time.monotonic(), 0.0), _LONGEST_WAIT_SECONDS)
-            self.socket.settimeout(wait)
+    def _fill(self, buffer: memoryview, start: int, deadline: float) -> bool:
+        while (filled := sum(self._reads) - start) < len(buffer):
             try:
-                # One call into C reads and stores, so no KeyboardInterrupt falls in between.
-                chunks.extend(map(self.socket.recv, (missing,)))
-            except (TimeoutError, BlockingIOError):
-                if time.monotonic() >= deadline:
-                    return False
+                # One call into C reads and counts, so no KeyboardInterrupt falls in between.
+                self._reads.extend(map(self.socket.recv_into, (buffer[filled:],)))
+            except BlockingIOError:
+                pass
+            else:
+                if not self._reads[-1]:
+                    raise EOFError
                 continue
-            if not chunks[-1]:
-                raise EOFError
-            missing -= len(chunks[-1])
+            if (left := deadline - time.monotonic()) <= 0:
+                return False
+            wait_for_sockets([self.socket], left)
         return True
