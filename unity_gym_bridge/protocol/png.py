@@ -11,6 +11,8 @@ from unity_gym_bridge.core.arrays import Array
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _CHUNK_OVERHEAD = 12  # length, type and checksum
+_8_BIT_COLOR = (b"\x08\x02", b"\x08\x06")  # the header's depth and type: RGB and RGBA
+_PLAIN_CHUNKS = frozenset([b"IHDR", b"sRGB", b"gAMA", b"cHRM", b"pHYs", b"IDAT", b"IEND"])
 
 
 def decode_png(
@@ -36,7 +38,7 @@ def decode_png(
         raise ValueError(
             f"it has {len(files)} PNG file(s), but needs {useful} with {len(mapping)} channels"
         )
-    images = [_read_image(file, height, width) for file in files[:useful]]
+    images = [_read_image(file, plain, height, width) for file, plain in files[:useful]]
     if mapping:
         _check_mapping(mapping, channels)
         images = _missing_filler(images, mapping, channels) + images
@@ -51,31 +53,35 @@ def decode_png(
             f"{-(-needed // 3)} with {needed} channels"
         )
     pixels = images[0] if len(images) == 1 else np.concatenate(images, axis=2)
-    pixels = _apply_mapping(pixels, mapping, channels) if mapping else pixels[..., :channels]
+    if mapping and list(mapping) != list(range(channels)):
+        pixels = _apply_mapping(pixels, mapping, channels)
+    else:
+        pixels = pixels[..., :channels]
     if as_float:
         return np.divide(pixels, 255, dtype=np.float32)
     return pixels if pixels.dtype == np.uint8 else np.rint(pixels).astype(np.uint8)
 
 
-def _split_files(data: bytes) -> Iterator[bytes]:
-    """Walk the chunks, as pixel data can contain both the signature and the letters IEND."""
+def _split_files(data: bytes) -> Iterator[tuple[bytes, bool]]:
+    """Yield each file, and whether it is plain: 8-bit color, with no text, profile or palette."""
     start = 0
     while start < len(data):
         if not data.startswith(_SIGNATURE, start):
             raise ValueError(f"its compressed data is not a PNG file at byte {start}")
         end, kind = start + len(_SIGNATURE), b""
+        plain = data[start + 24 : start + 26] in _8_BIT_COLOR
+        # Walk the chunks, as pixel data can contain both the signature and the letters IEND.
         while kind != b"IEND":
             kind = data[end + 4 : end + 8]
+            plain = plain and kind in _PLAIN_CHUNKS
             end += _CHUNK_OVERHEAD + int.from_bytes(data[end : end + 4], "big")
             if end > len(data):
                 raise ValueError("its PNG file is cut short")
-        yield data[start:end]
+        yield data[start:end], plain
         start = end
 
 
-def _read_image(file: bytes, height: int, width: int) -> Array:
-    from PIL import Image  # only scenes with cameras pay for this import
-
+def _read_image(file: bytes, plain: bool, height: int, width: int) -> Array:
     # The size is the first thing in the first chunk.
     size = int.from_bytes(file[20:24], "big"), int.from_bytes(file[16:20], "big")
     if size != (height, width):
@@ -83,13 +89,33 @@ def _read_image(file: bytes, height: int, width: int) -> Array:
             f"its PNG is {size[0]} high and {size[1]} wide, but it declares {height} high and "
             f"{width} wide"
         )
+    read = _read_plain if plain else _read_any
     try:
-        with Image.open(io.BytesIO(file), formats=["PNG"]) as image:
-            if image.size != (width, height):
-                raise ValueError("its headers disagree about its size")
-            return np.asarray(image if image.mode in ("RGB", "RGBA") else image.convert("RGB"))
-    except Exception as error:  # Pillow reports damage with many unrelated types
+        return read(file, height, width)
+    except ImportError:
+        raise
+    except Exception as error:  # the decoders report damage with many unrelated types
         raise ValueError(f"its PNG file is damaged ({error})") from error
+
+
+def _read_plain(file: bytes, height: int, width: int) -> Array:
+    """A third less CPU than Pillow takes: see benchmarks/png_decoders.py."""
+    import imagecodecs  # only scenes with cameras pay for this import
+
+    pixels: Array = imagecodecs.spng_decode(file)
+    if pixels.shape[:2] != (height, width):
+        raise ValueError("its headers disagree about its size")
+    return pixels
+
+
+def _read_any(file: bytes, height: int, width: int) -> Array:
+    """Pillow converts every other kind of pixel, and limits how far text may inflate."""
+    from PIL import Image
+
+    with Image.open(io.BytesIO(file), formats=["PNG"]) as image:
+        if image.size != (width, height):
+            raise ValueError("its headers disagree about its size")
+        return np.asarray(image if image.mode in ("RGB", "RGBA") else image.convert("RGB"))
 
 
 def _check_mapping(mapping: Sequence[int], channels: int) -> None:
