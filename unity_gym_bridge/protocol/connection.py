@@ -11,11 +11,11 @@ Unity makes the calls and waits for each answer:
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeVar
 
 import numpy as np
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from unity_gym_bridge.core.actions import Actions
 from unity_gym_bridge.core.arrays import BoolArray
@@ -23,6 +23,7 @@ from unity_gym_bridge.core.errors import Notices, PlayerExitedError, ProtocolErr
 from unity_gym_bridge.core.limits import DEFAULT_LIMITS, Limits, enforce, values_per_agent
 from unity_gym_bridge.core.specs import BehaviorSpec
 from unity_gym_bridge.core.step_result import BatchedStepResult
+from unity_gym_bridge.protocol.columns import ColumnDecoder
 from unity_gym_bridge.protocol.decoding import decode_records, decode_spec
 from unity_gym_bridge.protocol.encoding import encode_actions, pad_terminals
 from unity_gym_bridge.protocol.engine import check_engine
@@ -39,6 +40,9 @@ __all__ = ["Connection"]
 
 _OK, _CLOSING = 200, 400
 _STEP, _RESET = 0, 1
+_NO_ENTRIES = np.zeros(0, np.bool_)
+_ADVICE = "Check that the program on this port is a Unity ML-Agents build."
+_Message = TypeVar("_Message", bound=Message)
 _CAPABILITIES = tuple(field.name for field in wire.Capabilities().DESCRIPTOR.fields)
 
 
@@ -104,6 +108,7 @@ class Connection:
         self._brains: dict[str, wire.BrainParameters] = {}
         self._limits = limits
         self._values_per_agent: dict[str, int] = {}
+        self._column_decoders: dict[str, ColumnDecoder | None] = {}
         # The done flags of the message that step() would answer; None if only a reset can follow.
         self._entries: dict[str, BoolArray] | None = None
 
@@ -160,7 +165,7 @@ class Connection:
 
     def reset(self) -> bytes:
         """The answer that restarts every agent. It can follow a `receive` that raised."""
-        answer = self._finish(wire.UnityMessage(), _RESET)
+        answer = self._finish({}, _RESET)
         self._entries = None
         return answer
 
@@ -177,9 +182,9 @@ class Connection:
         if self._entries is None:
             raise RuntimeError("No decoded message is waiting for actions. Call reset() first.")
         pads = self._known_version().terminals_take_actions
-        message = wire.UnityMessage()
+        encoded = {}
         for name in sorted({*self._entries, *actions}):
-            done = self._entries.get(name, np.zeros(0, np.bool_))
+            done = self._entries.get(name, _NO_ENTRIES)
             given = actions.get(name)
             asking = len(done) - int(np.count_nonzero(done))
             for rows in (0,) if given is None else map(len, given):
@@ -194,8 +199,8 @@ class Connection:
                 given = pad_terminals(given, done)
             # Unity throws at the name of a behavior that it has sent no agents for.
             if given is not None and len(given.continuous):
-                encode_actions(given, message.unity_input.rl_input.agent_actions[name])
-        return self._finish(message, _STEP)
+                encoded[name] = encode_actions(given)
+        return self._finish(encoded, _STEP)
 
     def close(self) -> bytes:
         """The answer that tells the player to quit."""
@@ -217,12 +222,8 @@ class Connection:
         self._entries = None
         output = _parse(message, self._limits)
         # Unity sends these only once, so they are kept before anything can fail.
-        for brain in output.rl_initialization_output.brain_parameters:
-            count = len(self._brains) + (brain.brain_name not in self._brains)
-            enforce(self._limits, "behaviors", count, "Behaviors that the player declares")
-            # A copy, since a part keeps its whole message in memory.
-            self._brains[brain.brain_name] = wire.BrainParameters()
-            self._brains[brain.brain_name].CopyFrom(brain)
+        if output.HasField("rl_initialization_output"):
+            self._keep_brains(output.rl_initialization_output.brain_parameters)
 
         step = output.rl_output
         if step.HasField("environment_statistics"):
@@ -230,24 +231,33 @@ class Connection:
                 self._stats.add(key, value)
             for key, text in step.environment_statistics.string_stat.items():
                 self._stats.set_text(key, text)
-        self._router.deliver(step.side_channel, version)
+        if side_channel := step.side_channel:
+            self._router.deliver(side_channel, version)
 
-        batches = {
-            name: records
-            for name in sorted(step.agent_infos)
-            if (records := step.agent_infos[name].value)
-        }
-        self._admit(batches)
-        results = {name: self._decode(name, records[:]) for name, records in batches.items()}
-        self._entries = {name: result.done.copy() for name, result in results.items()}
+        infos = step.agent_infos
+        batches = {name: records for name in sorted(infos) if (records := infos[name].value)}
+        self._admit(batches, len(message))
+        results, entries = {}, {}
+        for name, records in batches.items():
+            results[name] = result = self._decode(name, records, len(message))
+            entries[name] = result.done.copy()
+        self._entries = entries
         return results
 
-    def _admit(self, batches: Mapping[str, Sequence[wire.AgentInfo]]) -> None:
+    def _keep_brains(self, brains: Iterable[wire.BrainParameters]) -> None:
+        for brain in brains:
+            count = len(self._brains) + (brain.brain_name not in self._brains)
+            enforce(self._limits, "behaviors", count, "Behaviors that the player declares")
+            # A copy, since a part keeps its whole message in memory.
+            self._brains[brain.brain_name] = wire.BrainParameters()
+            self._brains[brain.brain_name].CopyFrom(brain)
+
+    def _admit(self, batches: Mapping[str, Sequence[bytes]], message_size: int) -> None:
         """Check the size of a whole message before any of it is decoded."""
         agents = values = 0
         for name, records in batches.items():
             if name not in self._values_per_agent:
-                self._learn_behavior(name, records[0])
+                self._learn_behavior(name, _read(wire.AgentInfo(), records[0], message_size))
             agents += len(records)
             values += len(records) * self._values_per_agent[name]
         enforce(self._limits, "agents", agents, "Agents in one message")
@@ -263,10 +273,14 @@ class Connection:
         spec = decode_spec(self._brains[name], first, self._layout)
         self._values_per_agent[name] = values_per_agent(self._limits, name, spec)
         self.behavior_specs[name] = spec
+        self._column_decoders[name] = ColumnDecoder.of(name, spec, first, self._layout, self._guard)
 
-    def _decode(self, name: str, records: Sequence[wire.AgentInfo]) -> BatchedStepResult:
+    def _decode(self, name: str, records: Sequence[bytes], message_size: int) -> BatchedStepResult:
+        decoder = self._column_decoders[name]
+        if decoder is not None and (result := decoder.decode(records)) is not None:
+            return result
         return decode_records(
-            records,
+            [_read(wire.AgentInfo(), record, message_size) for record in records],
             self.behavior_specs[name],
             self._layout,
             behavior=name,
@@ -275,13 +289,18 @@ class Connection:
             limits=self._limits,
         )
 
-    def _finish(self, message: wire.UnityMessage, command: int) -> bytes:
+    def _finish(self, actions: Mapping[str, bytes], command: int) -> bytes:
+        message = wire.Envelope()
         message.header.status = _OK
         rl_input = message.unity_input.rl_input
         # Without even an empty input, Unity would give later actions to the wrong agents.
         rl_input.SetInParent()
-        rl_input.command = command
-        rl_input.side_channel = self._router.collect(self._known_version())
+        for name, records in actions.items():
+            rl_input.agent_actions[name] = records
+        if command != _STEP:
+            rl_input.command = command
+        if side_channel := self._router.collect(self._known_version()):
+            rl_input.side_channel = side_channel
         return message.SerializeToString(deterministic=True)
 
     def _known_version(self) -> Version:
@@ -290,21 +309,25 @@ class Connection:
         return self._version
 
 
-def _parse(data: bytes, limits: Limits) -> wire.UnityOutput:
-    enforce(limits, "message_bytes", len(data), "Bytes in a message from the player")
-    advice = "Check that the program on this port is a Unity ML-Agents build."
-    message = wire.UnityMessage()
+def _read(target: _Message, data: bytes, message_size: int) -> _Message:
+    """Parse a message of `message_size` bytes, or a part of it."""
     try:
         # At some kinds of damage protobuf 3.20 stops reading instead of raising.
-        if message.ParseFromString(data) != len(data):
+        if target.ParseFromString(data) != len(data):
             raise DecodeError("a stray end-group tag")
     except (DecodeError, UnicodeDecodeError) as error:
         raise ProtocolError(
-            f"The player sent {len(data)} bytes that are not an ML-Agents message ({error}). "
-            f"{advice}"
+            f"The player sent {message_size} bytes that are not an ML-Agents message ({error}). "
+            f"{_ADVICE}"
         ) from error
+    return target
+
+
+def _parse(data: bytes, limits: Limits) -> wire.Envelope.Output:
+    enforce(limits, "message_bytes", len(data), "Bytes in a message from the player")
+    message = _read(wire.Envelope(), data, len(data))
     if not message.HasField("header"):
-        raise ProtocolError(f"The player sent a message without a header. {advice}")
+        raise ProtocolError(f"The player sent a message without a header. {_ADVICE}")
     if message.header.status != _OK:
         reason = f": {message.header.message}" if message.header.message else ""
         raise PlayerExitedError(

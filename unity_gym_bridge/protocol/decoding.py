@@ -61,8 +61,8 @@ def decode_spec(brain: BrainParameters, first: AgentInfo, layout: ImageLayout) -
         if not 1 <= len(shape) <= _MAX_RANK or min(shape) < 0:
             raise ProtocolError(
                 f"Behavior {brain.brain_name!r} declares the impossible shape "
-                f"{list(observation.shape)} for {_label(index, observation.name)}. Correct that "
-                "sensor's observation spec in Unity."
+                f"{list(observation.shape)} for {sensor_label(index, observation.name)}. Correct "
+                "that sensor's observation spec in Unity."
             )
         sensors.append(
             SensorSpec(
@@ -121,7 +121,7 @@ def decode_records(
         as_uint8 = sensor.compressed and not float_images
         column = _decode_sensor(records, index, sensor, layout, behavior, as_uint8)
         if column.dtype != np.uint8:
-            guard.check(column, agent_ids, behavior, _label(index, sensor.name))
+            guard.check(column, agent_ids, behavior, sensor_label(index, sensor.name))
             if as_uint8:
                 column = np.rint(column.clip(0, 1) * 255).astype(np.uint8)
         obs.append(column)
@@ -151,7 +151,7 @@ def _check_mapped_size(
     )
     # Up to one file for each declared channel is normal, as gray travels as color.
     if mapped > _MAX_CHANNELS_IN_PNG * channels:
-        what = f"Values in the PNG files of {_label(index, sensor.name)} of {behavior!r}"
+        what = f"Values in the PNG files of {sensor_label(index, sensor.name)} of {behavior!r}"
         enforce(limits, "observation_values", height * width * mapped, what)
         enforce(limits, "batch_values", len(records) * height * width * mapped, what)
 
@@ -172,16 +172,17 @@ def _decode_sensor(
         if layout.shape(observation) != sensor.shape:
             raise ProtocolError(
                 f"Agent {record.id} of behavior {behavior!r} sent the shape "
-                f"{layout.shape(observation)} for {_label(index, sensor.name)}, which has the "
-                f"shape {sensor.shape}. {_SAME_SENSORS}"
+                f"{layout.shape(observation)} for {sensor_label(index, sensor.name)}, which has "
+                f"the shape {sensor.shape}. {_SAME_SENSORS}"
             )
         try:
             rows.append(_decode_observation(observation, sensor.shape, layout, as_uint8))
         except ValueError as error:
             raise ProtocolError(
-                f"Cannot decode {_label(index, sensor.name)} of agent {record.id} of behavior "
-                f"{behavior!r}: {error}. In Unity, make the sensor write what its observation "
-                "spec declares; for a PNG sensor, setting its compression to None may also help."
+                f"Cannot decode {sensor_label(index, sensor.name)} of agent {record.id} of "
+                f"behavior {behavior!r}: {error}. In Unity, make the sensor write what its "
+                "observation spec declares; for a PNG sensor, setting its compression to None may "
+                "also help."
             ) from error
     column = np.array(rows, np.uint8 if as_uint8 else np.float32, order="C")
     return column if rows else column.reshape(0, *sensor.shape)
@@ -220,5 +221,5 @@ def _decode_masks(records: Sequence[AgentInfo], actions: ActionSpec) -> list[Boo
     return [joined[:, branch].copy() for branch in actions.branch_slices]
 
 
-def _label(index: int, name: str) -> str:
+def sensor_label(index: int, name: str) -> str:
     return f"sensor {index} ({name!r})" if name else f"sensor {index}"

@@ -2,15 +2,52 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 
 from unity_gym_bridge.core.actions import Actions
-from unity_gym_bridge.core.arrays import BoolArray
-from unity_gym_bridge.protocol.generated.mlagents_wire_pb2 import AgentActionList
+from unity_gym_bridge.core.arrays import Array, BoolArray
+from unity_gym_bridge.protocol.generated.mlagents_wire_pb2 import AgentAction, AgentActionList
+
+_FLOAT = np.dtype("<f4")
 
 
-def encode_actions(actions: Actions, target: AgentActionList) -> None:
-    """Append one record per row. Each has the fields of both eras, as mlagents-envs sends them."""
+def encode_actions(actions: Actions) -> bytes:
+    """A serialized `AgentActionList`, with the fields of both eras, as mlagents-envs sends them.
+
+    Choices below 128 take one byte each. All records then have the same length, so a blank one is
+    repeated and the values are written into its columns.
+    """
+    continuous, discrete = actions
+    (n, floats), choices = continuous.shape, discrete.shape[1]
+    if not n or (choices and np.count_nonzero(discrete >> 7)):
+        return _encode_rows(actions)
+    blank, joined_at, continuous_at = _blank_record(floats, choices)
+    data, stride = bytearray(blank) * n, len(blank)
+    joined: Array = np.ndarray((n, floats + choices), _FLOAT, data, joined_at, (stride, 4))
+    if floats:
+        joined[:, :floats] = continuous
+        np.ndarray((n, floats), _FLOAT, data, continuous_at, (stride, 4))[...] = continuous
+    if choices:
+        joined[:, floats:] = discrete
+        np.ndarray((n, choices), np.uint8, data, stride - choices, (stride, 1))[...] = discrete
+    return bytes(data)
+
+
+@lru_cache(maxsize=64)
+def _blank_record(floats: int, choices: int) -> tuple[bytes, int, int]:
+    """A list of one record of zeros, and where its `vector_actions` and continuous ones begin."""
+    blank = _encode_rows(
+        Actions(np.zeros((1, floats), np.float32), np.zeros((1, choices), np.int32))
+    )
+    continuous_end = len(blank) - AgentAction(discrete_actions=[0] * choices).ByteSize()
+    joined_end = continuous_end - AgentAction(continuous_actions=[0] * floats).ByteSize()
+    return blank, joined_end - 4 * (floats + choices), continuous_end - 4 * floats
+
+
+def _encode_rows(actions: Actions) -> bytes:
+    target = AgentActionList()
     add = target.value.add
     rows = zip(actions.continuous.tolist(), actions.discrete.tolist(), strict=True)
     for continuous, discrete in rows:
@@ -19,6 +56,7 @@ def encode_actions(actions: Actions, target: AgentActionList) -> None:
             continuous_actions=continuous,
             discrete_actions=discrete,
         )
+    return target.SerializeToString()
 
 
 def pad_terminals(actions: Actions, done: BoolArray) -> Actions:

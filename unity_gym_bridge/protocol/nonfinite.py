@@ -27,7 +27,7 @@ class FiniteGuard:
     def check(self, values: Array, agent_ids: IntArray, behavior: str, what: str) -> None:
         """Check `values`, which have one row per agent id. Replacements are made in place."""
         finite = np.isfinite(values)
-        if finite.all():
+        if np.count_nonzero(finite) == finite.size:  # far quicker than all() on a small array
             return
         first = np.unravel_index(np.argmin(finite), values.shape)
         place = f" at index {[int(index) for index in first[1:]]}" if values.ndim > 1 else ""

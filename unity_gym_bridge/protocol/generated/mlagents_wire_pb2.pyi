@@ -99,6 +99,26 @@ class Capabilities(_message.Message):
     variable_length_observation: bool
     def __init__(self, base_rl_capabilities: bool = ..., concatenated_png_observations: bool = ..., compressed_channel_mapping: bool = ..., hybrid_actions: bool = ..., training_analytics: bool = ..., variable_length_observation: bool = ..., multi_agent_groups: bool = ...) -> None: ...
 
+class Columns(_message.Message):
+    __slots__ = ["action_mask", "done", "group_id", "group_reward", "id", "max_step_reached", "observations", "reward"]
+    ACTION_MASK_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    GROUP_ID_FIELD_NUMBER: _ClassVar[int]
+    GROUP_REWARD_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    MAX_STEP_REACHED_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
+    REWARD_FIELD_NUMBER: _ClassVar[int]
+    action_mask: _containers.RepeatedScalarFieldContainer[int]
+    done: _containers.RepeatedScalarFieldContainer[int]
+    group_id: _containers.RepeatedScalarFieldContainer[int]
+    group_reward: _containers.RepeatedScalarFieldContainer[int]
+    id: _containers.RepeatedScalarFieldContainer[int]
+    max_step_reached: _containers.RepeatedScalarFieldContainer[int]
+    observations: _containers.RepeatedScalarFieldContainer[bytes]
+    reward: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, reward: _Optional[_Iterable[int]] = ..., done: _Optional[_Iterable[int]] = ..., max_step_reached: _Optional[_Iterable[int]] = ..., id: _Optional[_Iterable[int]] = ..., action_mask: _Optional[_Iterable[int]] = ..., observations: _Optional[_Iterable[bytes]] = ..., group_id: _Optional[_Iterable[int]] = ..., group_reward: _Optional[_Iterable[int]] = ...) -> None: ...
+
 class DemonstrationMeta(_message.Message):
     __slots__ = ["api_version", "demonstration_name", "mean_reward", "number_episodes", "number_steps"]
     API_VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -112,6 +132,65 @@ class DemonstrationMeta(_message.Message):
     number_episodes: int
     number_steps: int
     def __init__(self, api_version: _Optional[int] = ..., demonstration_name: _Optional[str] = ..., number_steps: _Optional[int] = ..., number_episodes: _Optional[int] = ..., mean_reward: _Optional[float] = ...) -> None: ...
+
+class Envelope(_message.Message):
+    __slots__ = ["header", "unity_input", "unity_output"]
+    class Answer(_message.Message):
+        __slots__ = ["agent_actions", "command", "side_channel"]
+        class AgentActionsEntry(_message.Message):
+            __slots__ = ["key", "value"]
+            KEY_FIELD_NUMBER: _ClassVar[int]
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            key: str
+            value: bytes
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
+        AGENT_ACTIONS_FIELD_NUMBER: _ClassVar[int]
+        COMMAND_FIELD_NUMBER: _ClassVar[int]
+        SIDE_CHANNEL_FIELD_NUMBER: _ClassVar[int]
+        agent_actions: _containers.ScalarMap[str, bytes]
+        command: int
+        side_channel: bytes
+        def __init__(self, agent_actions: _Optional[_Mapping[str, bytes]] = ..., command: _Optional[int] = ..., side_channel: _Optional[bytes] = ...) -> None: ...
+    class Input(_message.Message):
+        __slots__ = ["rl_input"]
+        RL_INPUT_FIELD_NUMBER: _ClassVar[int]
+        rl_input: Envelope.Answer
+        def __init__(self, rl_input: _Optional[_Union[Envelope.Answer, _Mapping]] = ...) -> None: ...
+    class Output(_message.Message):
+        __slots__ = ["rl_initialization_output", "rl_output"]
+        RL_INITIALIZATION_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+        RL_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+        rl_initialization_output: InitializationOutput
+        rl_output: Envelope.Step
+        def __init__(self, rl_output: _Optional[_Union[Envelope.Step, _Mapping]] = ..., rl_initialization_output: _Optional[_Union[InitializationOutput, _Mapping]] = ...) -> None: ...
+    class Records(_message.Message):
+        __slots__ = ["value"]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        value: _containers.RepeatedScalarFieldContainer[bytes]
+        def __init__(self, value: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    class Step(_message.Message):
+        __slots__ = ["agent_infos", "environment_statistics", "side_channel"]
+        class AgentInfosEntry(_message.Message):
+            __slots__ = ["key", "value"]
+            KEY_FIELD_NUMBER: _ClassVar[int]
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            key: str
+            value: Envelope.Records
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Envelope.Records, _Mapping]] = ...) -> None: ...
+        AGENT_INFOS_FIELD_NUMBER: _ClassVar[int]
+        ENVIRONMENT_STATISTICS_FIELD_NUMBER: _ClassVar[int]
+        SIDE_CHANNEL_FIELD_NUMBER: _ClassVar[int]
+        agent_infos: _containers.MessageMap[str, Envelope.Records]
+        environment_statistics: EnvironmentStatistics
+        side_channel: bytes
+        def __init__(self, agent_infos: _Optional[_Mapping[str, Envelope.Records]] = ..., side_channel: _Optional[bytes] = ..., environment_statistics: _Optional[_Union[EnvironmentStatistics, _Mapping]] = ...) -> None: ...
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    UNITY_INPUT_FIELD_NUMBER: _ClassVar[int]
+    UNITY_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    header: Header
+    unity_input: Envelope.Input
+    unity_output: Envelope.Output
+    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., unity_output: _Optional[_Union[Envelope.Output, _Mapping]] = ..., unity_input: _Optional[_Union[Envelope.Input, _Mapping]] = ...) -> None: ...
 
 class EnvironmentStatistics(_message.Message):
     __slots__ = ["double_stat", "string_stat"]
@@ -199,6 +278,24 @@ class Observation(_message.Message):
     shape: _containers.RepeatedScalarFieldContainer[int]
     def __init__(self, shape: _Optional[_Iterable[int]] = ..., compression_type: _Optional[int] = ..., compressed_data: _Optional[bytes] = ..., float_data: _Optional[_Union[FloatData, _Mapping]] = ..., compressed_channel_mapping: _Optional[_Iterable[int]] = ..., dimension_properties: _Optional[_Iterable[int]] = ..., observation_type: _Optional[int] = ..., name: _Optional[str] = ...) -> None: ...
 
+class PackedColumns(_message.Message):
+    __slots__ = ["action_mask", "done", "group_id", "group_reward", "id", "max_step_reached", "reward"]
+    ACTION_MASK_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    GROUP_ID_FIELD_NUMBER: _ClassVar[int]
+    GROUP_REWARD_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    MAX_STEP_REACHED_FIELD_NUMBER: _ClassVar[int]
+    REWARD_FIELD_NUMBER: _ClassVar[int]
+    action_mask: bytes
+    done: bytes
+    group_id: bytes
+    group_reward: bytes
+    id: bytes
+    max_step_reached: bytes
+    reward: bytes
+    def __init__(self, reward: _Optional[bytes] = ..., done: _Optional[bytes] = ..., max_step_reached: _Optional[bytes] = ..., id: _Optional[bytes] = ..., action_mask: _Optional[bytes] = ..., group_id: _Optional[bytes] = ..., group_reward: _Optional[bytes] = ...) -> None: ...
+
 class RLInput(_message.Message):
     __slots__ = ["agent_actions", "command", "side_channel"]
     class AgentActionsEntry(_message.Message):
@@ -232,6 +329,26 @@ class RLOutput(_message.Message):
     environment_statistics: EnvironmentStatistics
     side_channel: bytes
     def __init__(self, agent_infos: _Optional[_Mapping[str, AgentInfoList]] = ..., side_channel: _Optional[bytes] = ..., environment_statistics: _Optional[_Union[EnvironmentStatistics, _Mapping]] = ...) -> None: ...
+
+class ShallowAgentInfo(_message.Message):
+    __slots__ = ["action_mask", "done", "group_id", "group_reward", "id", "max_step_reached", "observations", "reward"]
+    ACTION_MASK_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    GROUP_ID_FIELD_NUMBER: _ClassVar[int]
+    GROUP_REWARD_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    MAX_STEP_REACHED_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
+    REWARD_FIELD_NUMBER: _ClassVar[int]
+    action_mask: _containers.RepeatedScalarFieldContainer[bool]
+    done: bool
+    group_id: int
+    group_reward: float
+    id: int
+    max_step_reached: bool
+    observations: _containers.RepeatedScalarFieldContainer[bytes]
+    reward: float
+    def __init__(self, reward: _Optional[float] = ..., done: bool = ..., max_step_reached: bool = ..., id: _Optional[int] = ..., action_mask: _Optional[_Iterable[bool]] = ..., observations: _Optional[_Iterable[bytes]] = ..., group_id: _Optional[int] = ..., group_reward: _Optional[float] = ...) -> None: ...
 
 class UnityInput(_message.Message):
     __slots__ = ["rl_initialization_input", "rl_input"]
