@@ -5,6 +5,7 @@ PYTHON ?= python3
 PYTHON311 ?= python3.11
 MICROMAMBA ?= micromamba
 PYTEST_ARGS ?=
+BENCH_ARGS ?=
 
 # One for each version, so that changing PYTHON takes effect.
 VENV := .venv-$(shell $(PYTHON) -c "import sys; print(*sys.version_info[:2], sep='.')")
@@ -12,7 +13,7 @@ BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 GENERATED := unity_gym_bridge/protocol/generated
 
-.PHONY: demo test test-all lint test-wheel test-libraries test-oracle test-beside-mlagents protos check-protos
+.PHONY: bench demo test test-all lint test-wheel test-libraries test-oracle test-beside-mlagents protos check-protos
 
 demo: $(VENV)/.has-package
 	$(BIN)/python -c "from unity_gym_bridge import mock; mock.write_build('ball', 'build/demo')"
@@ -58,6 +59,10 @@ test-oracle: $(VENV)/.has-extra-test $(VENV)/.has-extra-gym .venv-oracle/.ready 
 	UGB_ORACLE_PYTHON="$(CURDIR)/.venv-oracle/bin/python" \
 	UGB_OLD_ORACLE_PYTHON="$(CURDIR)/.venv-old-oracle/bin/python" \
 	$(BIN)/pytest -q -n auto -m oracle $(PYTEST_ARGS)
+
+# The script gives itself a network with only loopback. See its --help for BENCH_ARGS.
+bench: $(VENV)/.has-extra-pettingzoo .venv-oracle/.ready
+	$(BIN)/python benchmarks/bench.py --baseline-python .venv-oracle/bin/python $(BENCH_ARGS)
 
 protoc = .venv-protos/bin/python -m grpc_tools.protoc -Iprotos \
 	--python_out=$(1) --pyi_out=$(1) protos/*.proto

@@ -1,0 +1,244 @@
+"""What a step costs with the bridge and with mlagents-envs. Linux only; `make bench` runs it.
+
+The player replays prepared messages, so a real game's own frame time comes on top. The sides take
+turns, each ratio is taken within a round, and the tables give medians. CPU is that of the Python
+side: for the bridge, the caller's process and its host processes.
+"""
+
+import argparse
+import multiprocessing
+import os
+import platform
+import subprocess
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from statistics import median
+
+from chart import bar_chart
+from sides import PLAYER, VIEWS, bridge, echo, peak_memory, upstream
+from wire_player import WORKLOADS, reset_message
+
+# The scene, and the least ratio of CPU to aim for.
+TARGETS = {
+    "W1": ("1 agent", 1.5),
+    "W2": ("12 agents", 1.5),
+    "W3": ("512 walkers", 12),
+    "W4": ("256 with rays and masks", 8),
+    "W5": ("16 cameras", 1.6),
+    "W6": ("4,096 agents", 15),
+}
+WARM_UP_SECONDS = 0.2
+RATIO_COLUMNS = ["Upstream us", "Ours us", "Ratio (range)", "Upstream steps/s", "Ours steps/s"]
+
+
+def take_turns(options, *sides):
+    """Each side's timings, one for each round. A side costs nothing while another runs."""
+    with ExitStack() as stack:
+        timings = {stack.enter_context(side): [] for side in sides}
+        for measure in timings:
+            measure(WARM_UP_SECONDS)
+        for turn in range(options.rounds):
+            for measure in reversed(timings) if turn % 2 else timings:
+                timings[measure].append(measure(options.seconds))
+    return list(timings.values())
+
+
+def cpu_ratios(above, below):
+    return [a.cpu / b.cpu for a, b in zip(above, below, strict=True)]
+
+
+def rate_ratios(above, below):
+    return [a.rate / b.rate for a, b in zip(above, below, strict=True)]
+
+
+def spread(ratios):
+    return f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def micros(timings):
+    return f"{median(timing.cpu for timing in timings) * 1e6:,.0f}"
+
+
+def rate(timings):
+    return f"{median(timing.rate for timing in timings):,.0f}"
+
+
+def verdict(target, met):
+    return f"{target}: {'met' if met else 'MISSED'}"
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def table(title, *columns):
+    print(f"\n## {title}\n")
+    row(*columns)
+    row(*["---"] * len(columns))
+
+
+def ratio_cells(theirs, ours):
+    return micros(theirs), micros(ours), spread(cpu_ratios(theirs, ours)), rate(theirs), rate(ours)
+
+
+def workloads(options):
+    table("CPU per step of make_vec", "Workload", *RATIO_COLUMNS, "Floor us", "Target")
+    bars = []
+    for name in options.workloads:
+        scene, target = TARGETS[name]
+        args = ["--workload", name]
+        theirs, ours, floor = take_turns(
+            options,
+            upstream(options.baseline_python, PLAYER, args),
+            bridge(PLAYER, args),
+            echo(WORKLOADS[name]),
+        )
+        label, ratio = f"{name}, {scene}", median(cpu_ratios(theirs, ours))
+        row(label, *ratio_cells(theirs, ours), micros(floor), verdict(target, ratio >= target))
+        bars.append((label, ratio, target))
+    if options.chart:
+        options.chart.write_text(bar_chart(bars), encoding="utf-8")
+
+
+def peer(options):
+    if not (folder := os.environ.get("UGB_PEER")):
+        print("\nSkipped the C# peer: set UGB_PEER to the folder of its build.")
+        return
+    table("The C# peer", "Scene", *RATIO_COLUMNS, "Ratio of steps/s", "Target")
+    build = Path(folder).resolve() / "player.x86_64"
+    for scene in ("single", "crowd", "big"):
+        args = ["--scene", scene]
+        theirs, ours = take_turns(
+            options, upstream(options.baseline_python, build, args), bridge(build, args)
+        )
+        faster = rate_ratios(ours, theirs)
+        row(scene, *ratio_cells(theirs, ours), spread(faster), verdict(1, median(faster) > 1))
+
+
+def views(options):
+    # In PettingZoo, an agent that respawns ends the episode for all, so we would time resets.
+    table(
+        "Views, with no episode ending",
+        "Workload",
+        "View",
+        "CPU us",
+        "Steps/s",
+        "CPU over make_vec's",
+    )
+    for name in ("W2", "W3"):
+        args = ["--workload", name, "--end-rate", "0"]
+        found = take_turns(options, *(bridge(PLAYER, args, view) for view in VIEWS))
+        for view, timings in zip(VIEWS, found, strict=True):
+            row(name, view, micros(timings), rate(timings), spread(cpu_ratios(timings, found[0])))
+
+
+def players(options):
+    table("Players on W2", "Players", "CPU us", "Steps/s", "Decisions/s over 1 player's")
+    counts = (1, 2, 4)
+    found = take_turns(options, *(bridge(PLAYER, ["--workload", "W2"], players=n) for n in counts))
+    for count, timings in zip(counts, found, strict=True):
+        gains = [count * ratio for ratio in rate_ratios(timings, found[0])]
+        row(count, micros(timings), rate(timings), spread(gains))
+
+
+def crowd_of(agents):
+    return ["--workload", "W6", "--agents", str(agents), "--frames", "2"]
+
+
+def scale(options):
+    table("CPU at scale", "4,096 agents us", "40,960 agents us", "Ratio per agent", "Target")
+    few, many = take_turns(options, *(bridge(PLAYER, crowd_of(n)) for n in (4096, 40960)))
+    ratios = [ratio / 10 for ratio in cpu_ratios(many, few)]
+    row(micros(few), micros(many), spread(ratios), verdict("at most 1.5", median(ratios) <= 1.5))
+
+
+def memory(options):
+    def peaks(agents):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            return fresh.submit(peak_memory, crowd_of(agents)).result()
+
+    title = "Peak memory with 40,960 agents over that with 1"
+    table(title, "Process", "MB", "Message MB", "Ratio", "Target")
+    size = len(reset_message(replace(WORKLOADS["W6"], agents=40960)))
+    caller, host = (busy - idle for busy, idle in zip(peaks(40960), peaks(1), strict=True))
+    for name, used in [("Caller", caller), ("Host", host), ("Both", caller + host)]:
+        figures = (f"{figure:.1f}" for figure in (used / 1e6, size / 1e6, used / size))
+        row(name, *figures, verdict("at most 5", used <= 5 * size))
+
+
+def imports(options):
+    def seconds(module):
+        code = f"from time import perf_counter as now; t = now(); import {module}; print(now() - t)"
+        return float(subprocess.check_output([sys.executable, "-c", code]))
+
+    table("Import time", "gymnasium ms", "Ours ms", "Ratio (range)", "Target")
+    seconds("unity_gym_bridge")  # compiles it
+    pairs = [(seconds("gymnasium"), seconds("unity_gym_bridge")) for _ in range(options.rounds)]
+    ratios = [ours / theirs for theirs, ours in pairs]
+    times = (f"{median(side) * 1e3:.0f}" for side in zip(*pairs, strict=True))
+    row(*times, spread(ratios), verdict("at most 1.5", median(ratios) <= 1.5))
+
+
+def waiting(options):
+    table("Waiting on a player that takes 1 s a step", "CPU us per step", "Share of a core")
+    with bridge(PLAYER, ["--workload", "W1", "--step-seconds", "1"]) as measure:
+        timing = measure(2)
+    row(micros([timing]), f"{timing.cpu * timing.rate:.2%}")
+
+
+SECTIONS = {
+    section.__name__: section
+    for section in (workloads, peer, views, players, scale, memory, imports, waiting)
+}
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--baseline-python", help="a Python that has mlagents-envs 1.1.0")
+    parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--workloads", nargs="+", choices=TARGETS, default=list(TARGETS))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=0.3, help="for each side in each round")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the main table as SVG")
+    parser.add_argument("--confined", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.rounds < 1 or not options.seconds > 0:
+        parser.error("--rounds and --seconds must be above 0")
+    if {"workloads", "peer"} & set(options.sections) and not options.baseline_python:
+        parser.error("the sections workloads and peer need --baseline-python; `make bench` has one")
+    if options.chart and (
+        options.chart.suffix.lower() != ".svg" or "workloads" not in options.sections
+    ):
+        parser.error("--chart needs a name that ends in .svg, and the section workloads")
+    return options
+
+
+def confine():
+    """Start again in a network with only loopback, as mlagents-envs listens on every interface."""
+    unshare = ["unshare", "-n" if os.getuid() == 0 else "-rn"]
+    shell = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    os.execvp("unshare", [*unshare, *shell, sys.executable, *sys.argv, "--confined"])
+
+
+def main():
+    options = parse_options()
+    if not options.confined:
+        confine()
+    # Both sides start the player through its "env python3" line, and so with this Python.
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("grpcio", "protobuf", "numpy"))
+    print(f"Python {platform.python_version()}, {libraries}, {os.cpu_count()} cores")
+    print(f"Medians of {options.rounds} rounds, with {options.seconds} s for each side")
+    start = time.perf_counter()
+    for name in options.sections:
+        SECTIONS[name](options)
+    print(f"\nTook {time.perf_counter() - start:.0f} s")
+
+
+if __name__ == "__main__":
+    main()
