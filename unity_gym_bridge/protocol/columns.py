@@ -36,6 +36,7 @@ _SEPARATOR = wire.Columns(
     group_id=[ID_MARKER],
     group_reward=[FLOAT_MARKER],
 ).SerializeToString()
+_COMPLETE = wire.ShallowAgentInfo(complete=True).SerializeToString()
 
 # With few or long records, a loop costs less than the columns' fixed work and extra copies.
 _FEW_RECORDS = 24
@@ -118,7 +119,8 @@ class ColumnDecoder:
         for data in records[:] if n <= _FEW_RECORDS else records:
             if n > _FEW_RECORDS:
                 record = wire.ShallowAgentInfo()  # a reused message may never free its memory
-            if record.ParseFromString(data) != len(data):
+            # At some kinds of damage protobuf 3.20 stops reading instead of raising.
+            if record.ParseFromString(data + _COMPLETE) <= len(data) or not record.complete:
                 raise _UnusualError
             observations = record.observations
             if len(observations) != len(buffers):
@@ -207,7 +209,7 @@ class ColumnDecoder:
 
 
 def _find_markers(column: Array, marker: int, n: int) -> Array:
-    places = (column == marker).nonzero()[0]
+    places: Array = (column == marker).nonzero()[0]
     if len(places) != n:
         raise _UnusualError
     return places

@@ -279,8 +279,10 @@ class Connection:
         decoder = self._column_decoders[name]
         if decoder is not None and (result := decoder.decode(records)) is not None:
             return result
+        # As one list, since protobuf 3.20 overlooks damage at the very end of a lone record.
+        data = wire.Envelope.Records(value=records).SerializeToString()
         return decode_records(
-            [_read(wire.AgentInfo(), record, message_size) for record in records],
+            _read(wire.AgentInfoList(), data, message_size).value[:],
             self.behavior_specs[name],
             self._layout,
             behavior=name,

@@ -331,8 +331,9 @@ class RLOutput(_message.Message):
     def __init__(self, agent_infos: _Optional[_Mapping[str, AgentInfoList]] = ..., side_channel: _Optional[bytes] = ..., environment_statistics: _Optional[_Union[EnvironmentStatistics, _Mapping]] = ...) -> None: ...
 
 class ShallowAgentInfo(_message.Message):
-    __slots__ = ["action_mask", "done", "group_id", "group_reward", "id", "max_step_reached", "observations", "reward"]
+    __slots__ = ["action_mask", "complete", "done", "group_id", "group_reward", "id", "max_step_reached", "observations", "reward"]
     ACTION_MASK_FIELD_NUMBER: _ClassVar[int]
+    COMPLETE_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
     GROUP_ID_FIELD_NUMBER: _ClassVar[int]
     GROUP_REWARD_FIELD_NUMBER: _ClassVar[int]
@@ -341,6 +342,7 @@ class ShallowAgentInfo(_message.Message):
     OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
     REWARD_FIELD_NUMBER: _ClassVar[int]
     action_mask: _containers.RepeatedScalarFieldContainer[bool]
+    complete: bool
     done: bool
     group_id: int
     group_reward: float
@@ -348,7 +350,7 @@ class ShallowAgentInfo(_message.Message):
     max_step_reached: bool
     observations: _containers.RepeatedScalarFieldContainer[bytes]
     reward: float
-    def __init__(self, reward: _Optional[float] = ..., done: bool = ..., max_step_reached: bool = ..., id: _Optional[int] = ..., action_mask: _Optional[_Iterable[bool]] = ..., observations: _Optional[_Iterable[bytes]] = ..., group_id: _Optional[int] = ..., group_reward: _Optional[float] = ...) -> None: ...
+    def __init__(self, reward: _Optional[float] = ..., done: bool = ..., max_step_reached: bool = ..., id: _Optional[int] = ..., action_mask: _Optional[_Iterable[bool]] = ..., observations: _Optional[_Iterable[bytes]] = ..., group_id: _Optional[int] = ..., group_reward: _Optional[float] = ..., complete: bool = ...) -> None: ...
 
 class UnityInput(_message.Message):
     __slots__ = ["rl_initialization_input", "rl_input"]
