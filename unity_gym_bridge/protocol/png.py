@@ -99,10 +99,10 @@ def _read_image(file: bytes, plain: bool, height: int, width: int) -> Array:
 
 
 def _read_plain(file: bytes, height: int, width: int) -> Array:
-    """A third less CPU than Pillow takes: see benchmarks/png_decoders.py."""
+    """libpng takes a third less CPU than Pillow and, unlike spng_decode, verifies checksums."""
     import imagecodecs  # only scenes with cameras pay for this import
 
-    pixels: Array = imagecodecs.spng_decode(file)
+    pixels: Array = imagecodecs.png_decode(file)
     if pixels.shape[:2] != (height, width):
         raise ValueError("its headers disagree about its size")
     return pixels
