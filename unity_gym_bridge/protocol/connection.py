@@ -291,14 +291,14 @@ class Connection:
             limits=self._limits,
         )
 
-    def _finish(self, actions: Mapping[str, bytes], command: int) -> bytes:
+    def _finish(self, actions: dict[str, bytes], command: int) -> bytes:
         message = wire.Envelope()
         message.header.status = _OK
         rl_input = message.unity_input.rl_input
         # Without even an empty input, Unity would give later actions to the wrong agents.
         rl_input.SetInParent()
-        for name, records in actions.items():
-            rl_input.agent_actions[name] = records
+        for name in list(actions):
+            rl_input.agent_actions[name] = actions.pop(name)  # frees it before the next copy
         if command != _STEP:
             rl_input.command = command
         if side_channel := self._router.collect(self._known_version()):
