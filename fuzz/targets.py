@@ -72,6 +72,9 @@ def message_seeds(folder):
         first = wire.call({"A": agents()}, [brain])
         second = wire.call({"B": [wire.agent(2)]}, [wire.brain("B", continuous=2)])
         yield NEXT.join([wire.hello(protocol, package), first, second])
+    # Enough uncompressed records to reach the column decoder.
+    crowd = [wire.agent(n, wire.floats([n, 1]), reward=n, done=n == 3) for n in range(30)]
+    yield NEXT.join([wire.hello(), wire.call({"A": crowd}, [wire.brain(branches=[2])])])
 
 
 def pngs(data, folder):

@@ -68,3 +68,21 @@ def test_sending_to_an_end_that_never_reads_times_out(ends, monkeypatch):
     monkeypatch.setattr("unity_gym_bridge.transport.link._SEND_SECONDS", 0.05)
     with pytest.raises(TimeoutError):
         ends[0].send(bytes(30_000_000))
+
+
+def test_a_send_that_ctrl_c_interrupts_is_finished_by_the_next_call(monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    near, far = socket.socketpair()
+    message, heard = bytes(range(256)) * 20_000, []
+    with near, far:
+        sender = Link(near)
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+            patch.setattr("unity_gym_bridge.transport.link.wait_for_sockets", interrupt)
+            sender.send(message)
+        reader = threading.Thread(target=lambda: heard.append(Link(far).receive(10)))
+        reader.start()
+        assert sender.receive(0) is None
+        reader.join()
+    assert heard == [message]

@@ -5,6 +5,8 @@ as `Columns` gives a column for each field. Zeros are absent on the wire, so a s
 record puts a marker into every column, and a record's value is the item before its marker.
 
 Whatever is unusual is left to `decode_records`, which also words every error about a record's form.
+One exception, which Unity never writes: a scalar sent as a packed list is read here, and is an
+unknown field there.
 """
 
 from __future__ import annotations
@@ -224,15 +226,13 @@ def _last_values(column: Array, marker: int, n: int) -> Array:
 
 
 def _read_ids(column: Any, n: int) -> Array:
-    if len(column) == n:
-        return np.zeros(n, np.int32)
     # Recent versions of protobuf hand over an array. With the others, a list is the fastest way.
     values = np.asarray(column if hasattr(column, "__array__") else column[:], np.int64)
     return _last_values(values, ID_MARKER, n).astype(np.int32)
 
 
 def _read_floats(column: bytes, n: int) -> Array:
-    if len(column) == 4 * n:
+    if column == FLOAT_MARKER.to_bytes(4, "little") * n:
         return np.zeros(n, np.float32)
     return _last_values(np.frombuffer(column, "<u4"), FLOAT_MARKER, n).view(_FLOAT)
 
@@ -244,7 +244,7 @@ def _one_byte_each(column: bytes) -> Array:
 
 
 def _read_flags(column: bytes, n: int) -> BoolArray:
-    if len(column) == n:
+    if column == bytes([FLAG_MARKER]) * n:
         return np.zeros(n, np.bool_)
     return _last_values(_one_byte_each(column), FLAG_MARKER, n).astype(np.bool_)
 

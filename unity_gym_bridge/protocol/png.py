@@ -73,7 +73,8 @@ def _split_files(data: bytes) -> Iterator[tuple[bytes, bool]]:
         # Walk the chunks, as pixel data can contain both the signature and the letters IEND.
         while kind != b"IEND":
             kind = data[end + 4 : end + 8]
-            plain = plain and kind in _PLAIN_CHUNKS
+            is_second_header = kind == b"IHDR" and end > start + len(_SIGNATURE)
+            plain = plain and kind in _PLAIN_CHUNKS and not is_second_header
             end += _CHUNK_OVERHEAD + int.from_bytes(data[end : end + 4], "big")
             if end > len(data):
                 raise ValueError("its PNG file is cut short")

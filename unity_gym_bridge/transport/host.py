@@ -48,6 +48,9 @@ _SERVER_OPTIONS = (
     ("grpc.max_receive_message_length", -1),
     ("grpc.max_send_message_length", -1),
     ("grpc.so_reuseport", 0),
+    # Bookkeeping for each call that nothing here reads.
+    ("grpc.enable_channelz", 0),
+    ("grpc.minimal_stack", 1),
 )
 _POLL_SECONDS = 0.25
 _FLUSH_SECONDS = 0.5

@@ -23,6 +23,7 @@ class Link:
         self.socket = end
         self._header = memoryview(bytearray(LENGTH.size))
         self._body: io.BytesIO | None = None
+        self._unsent: list[tuple[memoryview, list[int]]] = []  # Parts, with their writes' sizes.
         self._reads: list[int] = []  # The size of each read of this message, header included.
 
     def receive(self, timeout: float | None) -> bytes | None:
@@ -32,6 +33,8 @@ class Link:
             EOFError: The other end has closed.
             OSError: The socket broke.
         """
+        if self._unsent:
+            self._flush()
         deadline = float("inf") if timeout is None else time.monotonic() + timeout
         if self._body is None:
             if not self._fill(self._header, 0, deadline):
@@ -50,16 +53,23 @@ class Link:
         Raises:
             OSError: The other end has closed, or has stopped reading.
         """
+        self._flush()
+        self._unsent = [(memoryview(part), []) for part in framed(message)]
+        self._flush()
+
+    def _flush(self) -> None:
+        """Write what is left of the last message, which Ctrl-C may have interrupted."""
         deadline = time.monotonic() + _SEND_SECONDS
-        for part in framed(message):
-            rest = memoryview(part)
-            while rest:
+        for part, writes in self._unsent:
+            while rest := part[sum(writes) :]:
                 try:
-                    rest = rest[self.socket.send(rest) :]
+                    # One call into C writes and counts, so no KeyboardInterrupt falls in between.
+                    writes.extend(map(self.socket.send, (rest,)))
                 except BlockingIOError:
                     if (left := deadline - time.monotonic()) <= 0:
                         raise TimeoutError from None
                     wait_for_sockets([self.socket], left, write=True)
+        self._unsent = []
 
     def _fill(self, buffer: memoryview, start: int, deadline: float) -> bool:
         while (filled := sum(self._reads) - start) < len(buffer):
