@@ -28,8 +28,11 @@ if TYPE_CHECKING:
     from unity_gym_bridge.envs.pool import Decisions, PoolStep, Terminals, UnityPoolEnv, make_pool
     from unity_gym_bridge.envs.single import UnityEnv, make
     from unity_gym_bridge.envs.vector import UnityVectorEnv, make_vec
+    from unity_gym_bridge.experience.collector import Collector, PolicyOutput
     from unity_gym_bridge.experience.demos import DemoEpisode, load_demos
     from unity_gym_bridge.experience.evaluation import Evaluation, evaluate
+    from unity_gym_bridge.experience.statistics import EpisodeStatistics
+    from unity_gym_bridge.experience.trajectory import Trajectory
     from unity_gym_bridge.protocol.parameters import Gaussian, MultiRange, Uniform
     from unity_gym_bridge.protocol.statistics import Stat
     from unity_gym_bridge.runtime.counts import Counts
@@ -45,9 +48,11 @@ __all__ = [
     "AgentSanitizer",
     "BatchedStepResult",
     "BehaviorSpec",
+    "Collector",
     "Counts",
     "Decisions",
     "DemoEpisode",
+    "EpisodeStatistics",
     "Evaluation",
     "FileFormatError",
     "Gaussian",
@@ -59,6 +64,7 @@ __all__ = [
     "PlaybackError",
     "PlayerExitedError",
     "PlayerTimeoutError",
+    "PolicyOutput",
     "PoolStep",
     "ProtocolError",
     "SanitizedStep",
@@ -68,6 +74,7 @@ __all__ = [
     "Stat",
     "StepResult",
     "Terminals",
+    "Trajectory",
     "Uniform",
     "UnityEnv",
     "UnityError",
@@ -103,6 +110,9 @@ _NAMES_BY_MODULE = {
     "envs.pool": ["Decisions", "PoolStep", "Terminals", "UnityPoolEnv", "make_pool"],
     "envs.single": ["UnityEnv", "make"],
     "envs.vector": ["UnityVectorEnv", "make_vec"],
+    "experience.collector": ["Collector", "PolicyOutput"],
+    "experience.statistics": ["EpisodeStatistics"],
+    "experience.trajectory": ["Trajectory"],
     "experience.demos": ["DemoEpisode", "load_demos"],
     "experience.evaluation": ["Evaluation", "evaluate"],
     "protocol.parameters": ["Gaussian", "MultiRange", "Uniform"],

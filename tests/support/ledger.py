@@ -147,10 +147,11 @@ class Tape:
         self._last, self._waiting, self._resumed = {}, {}, set()
         self._rng = np.random.default_rng(0)
 
-    def choose(self, place):
-        """Make up an action for an agent that asked."""
+    def choose(self, place, action=None):
+        """Note the action of an agent that asked, or make one up."""
         assert place not in self._waiting
-        action = self._waiting[place] = int(self._rng.integers(-64, 65)) / 64
+        action = int(self._rng.integers(-64, 65)) / 64 if action is None else float(action)
+        self._waiting[place] = action
         self.actions[_episode(self._last[place])].append(action)
         self.given += 1
         return action

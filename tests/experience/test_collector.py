@@ -1,0 +1,214 @@
+import sys
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import unity_gym_bridge as ugb
+from tests.support.ledger import Ledger, Tape, generated_scenes
+from tests.support.scripted import Script, ask, end
+from unity_gym_bridge import mock
+
+
+def zero(obs, mask):
+    return np.zeros((len(obs), 1))
+
+
+class Remembering:
+    """Keeps the last observation as its memory, and returns all that it was given."""
+
+    def __init__(self):
+        self.rng = np.random.default_rng(0)
+
+    def __call__(self, obs, mask, memory, previous):
+        assert len(obs)
+        actions = self.rng.integers(-64, 65, (len(obs), 1)) / 64
+        extras = {"obs": obs, "memory": memory, "previous": previous, "action": actions}
+        return ugb.PolicyOutput(actions, extras, memory=obs[:, :3])
+
+
+def replay(trajectories, tape):
+    """Check the trajectories step by step on a tape, and that each continues the one before."""
+    before = {}
+    for t in trajectories:
+        place = t.behavior, t.slot
+        last = before.pop(place, None)
+        assert t.first == (last is None)
+        if t.first:
+            tape.decided(place, t.observations[0], 0, t.initial_reward)
+        memory = [0, 0, 0] if t.first else last.observations[-2, :3].tolist()
+        previous = [0] if t.first else last.actions[-1].tolist()
+        assert (t.memory.tolist(), t.previous_action.tolist()) == (memory, previous)
+        assert t.extras["memory"].tolist() == [memory, *t.observations[:-2, :3].tolist()]
+        assert t.extras["previous"].tolist() == [previous, *t.actions[:-1].tolist()]
+        np.testing.assert_array_equal(t.extras["obs"], t.observations[:-1])
+        for step, (action, reward) in enumerate(zip(t.actions[:, 0], t.rewards, strict=True), 1):
+            tape.choose(place, action)
+            if t.done and step == len(t):
+                tape.ended(place, t.observations[step], reward, t.truncated)
+            else:
+                tape.decided(place, t.observations[step], reward, 0)
+        assert t.episode_length == t.observations[0, 2] + len(t)
+        assert t.episode_return == t.rewards.sum() + (
+            last.episode_return if last else t.initial_reward
+        )
+        if not t.done:
+            before[place] = t
+
+
+def check_ends(tape, ledger):
+    assert len(tape.ends) > 0
+    for episode, truncated in tape.ends.items():
+        assert tape.actions[episode] == ledger.actions[episode]
+        assert ledger.ends[episode] in [(tape.returns[episode], truncated), (None, truncated)]
+
+
+@settings(max_examples=60)
+@given(
+    generated_scenes() | generated_scenes(teams=2),
+    st.integers(0, 99),
+    st.integers(1, 3),
+    st.sampled_from([1, 3, 50]),
+)
+def test_conservation(scene, seed, players, max_length):
+    scene.end_rate = max(scene.end_rate, 0.2)
+    with ugb.make_pool(scene, seed=seed, players=players) as pool:
+        collector = ugb.Collector(pool, Remembering(), max_length=max_length, memory=np.zeros(3))
+        got = [next(collector), *collector.collect(episodes=2), *collector.collect(steps=60)]
+        assert max(map(len, got)) <= max_length
+        replay(got, tape := Tape(scene.stale_terminals))
+        check_ends(tape, Ledger.of_scene(scene))
+        assert (tape.transitions, tape.reward) == (
+            pool.counts.transitions,
+            pool.counts.reward_in_transitions,
+        )
+        assert collector.statistics.count == len(tape.ends)
+
+
+@pytest.mark.parametrize("max_length", [None, 2])
+@pytest.mark.parametrize("scene", ["ondemand", "elimination"])
+def test_trajectories_equal_the_peers_ledger(peer, tmp_path, scene, max_length):
+    args = ["--scene", scene, "--ledger", tmp_path / "ledger"]
+    with ugb.make_pool(peer / "lifecycles", args=args, group_reward="separate") as pool:
+        collector = ugb.Collector(pool, Remembering(), max_length=max_length, memory=np.zeros(3))
+        got = collector.collect(episodes=100)
+    replay(got, tape := Tape())
+    check_ends(tape, ledger := Ledger.of_peer(tmp_path / "ledger"))
+    assert len(ledger.ends) - 4 <= len(tape.ends) == 100
+    assert any(t.group_rewards.any() for t in got) == (scene == "elimination")
+
+
+def test_masks_hybrid_actions_and_statistics():
+    script = Script(
+        [ask(0, reward=1, action_mask=[True, False])],
+        [ask(0, reward=2, action_mask=[False, True])],
+        [end(0, reward=3, limit=True), ask(0)],
+        [end(0, reward=2)],
+        branches=[2],
+    )
+    with ugb.make_pool(script) as pool:
+        collector = ugb.Collector(pool, {"A": lambda obs, mask: ([0.5], mask.argmax(axis=1))})
+        long, short = collector.collect(steps=3)
+    assert long.action_masks.tolist() == [[0, 1], [1, 0], [1, 1]]
+    assert (long.actions["continuous"].shape, long.actions["discrete"].tolist()) == ((2, 1), [1, 0])
+    assert (long.truncated, long.terminated, short.terminated) == (True, False, True)
+    stats = collector.statistics
+    assert (stats.count, vars(stats.returns)) == (
+        2,
+        {"mean": 4, "std": 2, "minimum": 2, "maximum": 6},
+    )
+    assert (stats.lengths.mean, stats.by_label) == (1.5, {})
+
+
+@pytest.mark.parametrize(
+    ("output", "words"),
+    [
+        (np.zeros((2, 1)), r"shape \(2, 1\); expected \(1, 1\)"),
+        (ugb.PolicyOutput([[0]], {"value": 3}), r"extras\['value'\] has shape \(\)"),
+        (ugb.PolicyOutput([[0]], memory=[[1]]), r"memory has shape \(1, 1\); expected None"),
+    ],
+)
+def test_a_wrong_output_is_named_and_loses_nothing(output, words):
+    with ugb.make_pool(Script([ask(0)], [end(0, reward=1)])) as pool:
+        collector = ugb.Collector(pool, lambda obs, mask: output)
+        with pytest.raises(ValueError, match=words):
+            next(collector)
+        collector.policy = zero
+        assert next(collector).episode_return == 1
+
+
+@pytest.mark.filterwarnings("ignore:Restarting player")
+@pytest.mark.parametrize("step", [1, 3])
+def test_a_restart_leaves_out_the_lost_action(step):
+    with ugb.make_pool(mock.load("line", crash_at_step=step), max_restarts=1) as pool:
+        lost = next(ugb.Collector(pool, zero))
+    assert (len(lost), len(lost.actions), len(lost.observations)) == (step - 1, step - 1, step)
+    assert (lost.truncated, lost.restarted) == (True, True)
+
+
+class Tasked(mock.Agent):
+    spec = ugb.BehaviorSpec([ugb.SensorSpec("task", (1,))], ugb.ActionSpec(1))
+
+    def on_episode_begin(self):
+        self.task = self.scene.parameter("task", -1)
+
+    def observe(self):
+        return [self.task]
+
+
+class Tasks(mock.Scene):
+    def start(self):
+        self.add(Tasked(max_step=2))
+        self.add(Tasked(max_step=9))
+
+
+@pytest.mark.parametrize("players", [1, 2, 7])
+def test_every_episode_began_under_its_task(players):
+    tasks = {name: {"task": len(name)} for name in ("a", "bb", "ccc", "dddd", "eeeee")}
+    policies = {name: lambda obs, mask, n=n: zero(obs, mask) + n for n, name in enumerate(tasks, 1)}
+    with ugb.make_pool(Tasks(), players=players) as pool:
+        collector = ugb.Collector(pool, zero, max_length=3)
+        next(collector)
+        for _ in range(2):
+            got = collector.collect_tasks(tasks, episodes=3, policies=policies)
+            assert list(got) == list(tasks)
+            for name, episodes in got.items():
+                assert sorted(len(t) > 5 for t in episodes) == [False, False, True]
+                for t in episodes:
+                    assert (t.first, t.done, t.label) == (True, True, name)
+                    assert {*t.observations.flat, *t.actions.flat} == {len(name)}
+        assert collector.statistics.by_label["bb"].count == 6
+        assert not any(t.actions.any() for t in collector.collect(steps=20))
+        with pytest.raises(ValueError, match="same parameters"):
+            collector.collect_tasks([{"task": 1}, {}], episodes=1)
+
+
+def test_an_object_with_act_gets_slots_and_firsts():
+    seen = defaultdict(list)
+
+    class Policy:
+        def act(self, obs, mask, slots, first):
+            for slot, flag in zip(slots, first, strict=True):
+                seen[slot].append(flag)
+            return zero(obs, mask)
+
+    with ugb.make_pool(Tasks(), players=2) as pool:
+        ugb.Collector(pool, Policy(), max_length=1).collect(steps=16)
+    assert sorted(seen.values()) == [[True, False, False, False]] * 2 + [[True, False] * 2] * 2
+
+
+def test_100_000_steps_take_no_more_memory_than_the_fragments_in_flight():
+    scene = mock.load("ball")
+    with ugb.make_pool(scene) as pool:
+        collector = ugb.Collector(pool, scene.expert, max_length=20)
+        collector.collect(steps=1000)
+        scene.launches[-1].actions.clear()  # the mock's own history
+        before = sys.getallocatedblocks()
+        steps = 0
+        while steps < 100_000:
+            steps += len(next(collector))
+        scene.launches[-1].actions.clear()
+        grown = sys.getallocatedblocks() - before
+    assert grown < 12 * 20 * 30  # objects, for 12 fragments of 20 steps of at most 30 each

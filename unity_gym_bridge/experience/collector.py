@@ -1,0 +1,308 @@
+"""Runs a policy over a pool, and hands out each agent's trajectories."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from unity_gym_bridge.core.arguments import check_count
+from unity_gym_bridge.core.arrays import Array
+from unity_gym_bridge.envs.batches import as_action_batch, stack, take, zeros
+from unity_gym_bridge.envs.pool import Decisions, Terminals, UnityPoolEnv
+from unity_gym_bridge.experience.statistics import EpisodeStatistics
+from unity_gym_bridge.experience.trajectory import Choice, Life, Trajectory
+from unity_gym_bridge.protocol.parameters import check_parameters
+from unity_gym_bridge.runtime.control import matching
+from unity_gym_bridge.runtime.options import Parameters
+
+
+@dataclass(frozen=True)
+class PolicyOutput:
+    """What a policy returns if it has more than actions. Everything has one row per agent.
+
+    Attributes:
+        actions: A batch in the action space.
+        extras: Arrays to keep with the transitions, such as log-probabilities or values.
+        memory: Each agent's memory for its next decision, if the collector keeps memory.
+    """
+
+    actions: Any
+    extras: Mapping[str, ArrayLike] = field(default_factory=dict)
+    memory: ArrayLike | None = None
+
+
+class Collector:
+    """An iterator over trajectories, which come as each agent completes one.
+
+    Unity waits while you hold a trajectory: the next actions are chosen only when you ask for more.
+
+    Args:
+        pool: From `make_pool`, freshly opened or reset. The collector now does its `recv`, `send`
+            and `reset`; closing it stays with you.
+        policy: `policy(obs, mask)` on batches, returning actions or a `PolicyOutput`; or an object
+            with `act(obs, mask, slots, first)`, as for `others`; or a dict of these by behavior.
+            It never gets an empty batch.
+        max_length: Hand out fragments of at most this many transitions. None waits for ends.
+        memory: One agent's memory at an episode's start. The policy is then called as
+            `policy(obs, mask, memory, previous_action)`, and returns the next memory.
+
+    Attributes:
+        policy: Can be replaced at any time.
+        statistics: Of the episodes that have been handed out, overall and by label.
+
+    Example:
+        >>> from unity_gym_bridge import make_pool, mock
+        >>> with make_pool("mock:line", players=2) as pool:
+        ...     episodes = Collector(pool, mock.load("line").expert).collect(episodes=3)
+        >>> [episode.terminated for episode in episodes]
+        [True, True, True]
+    """
+
+    def __init__(
+        self,
+        pool: UnityPoolEnv,
+        policy: Any,
+        *,
+        max_length: int | None = None,
+        memory: ArrayLike | None = None,
+    ) -> None:
+        if not isinstance(pool, UnityPoolEnv):
+            raise TypeError(f"Collector takes a pool from make_pool(); got {pool!r:.80}.")
+        self.pool, self.policy = pool, policy
+        self.statistics = EpisodeStatistics()
+        self._max_length = None if max_length is None else check_count("max_length", max_length)
+        self._memory = None if memory is None else np.array(memory)
+        self._lives: dict[tuple[str, int], Life] = {}
+        self._asking: list[Life] = []
+        self._ready: deque[Trajectory] = deque()
+        self._labels: dict[int, Hashable] = {}
+        self._numbers: dict[tuple[str, int], int] = {}
+
+    def __iter__(self) -> Iterator[Trajectory]:
+        return self
+
+    def __next__(self) -> Trajectory:
+        while not self._ready:
+            self._step()
+        self.statistics.add(self._ready[0])
+        return self._ready.popleft()
+
+    def collect(self, *, steps: int | None = None, episodes: int | None = None) -> list[Trajectory]:
+        """Gather at least this many transitions, or up to the end of this many episodes.
+
+        With `steps` and a `max_length`, all running fragments are cut and returned too, so the
+        batch holds everything that the current policy has completed.
+        """
+        if (steps is None) == (episodes is None):
+            raise ValueError("Pass either steps= or episodes=.")
+        wanted = (
+            check_count("steps", steps) if episodes is None else check_count("episodes", episodes)
+        )
+        if steps is not None and self._max_length is not None:
+            lives = self._lives.values()
+            while sum(map(len, self._ready)) + sum(len(life.rewards) for life in lives) < wanted:
+                self._step()
+            self._ready.extend(life.cut() for life in lives if life.rewards)
+            return [next(self) for _ in range(len(self._ready))]
+        # Nothing leaves the queue until all is there, so an error loses nothing.
+        count = found = 0
+        while found < wanted:
+            while count == len(self._ready):
+                self._step()
+            found += self._ready[count].done if steps is None else len(self._ready[count])
+            count += 1
+        return [next(self) for _ in range(count)]
+
+    def collect_tasks(
+        self,
+        tasks: Mapping[Hashable, Parameters] | Sequence[Parameters],
+        *,
+        episodes: int,
+        policies: Mapping[Hashable, Any] | Sequence[Any] | None = None,
+    ) -> dict[Hashable, list[Trajectory]]:
+        """Spread tasks over the players, and return whole episodes that began under each.
+
+        A player is reset with its task's parameters, which drops its running episodes. The
+        episodes are the first to begin, as the first to end would favor short ones.
+
+        Args:
+            tasks: Environment parameters by label; a list is labeled 0, 1, 2...
+            episodes: How many for each task.
+            policies: A policy for each label, in place of `policy`.
+        """
+        episodes = check_count("episodes", episodes)
+        checked = {label: check_parameters(task) for label, task in _by_label(tasks).items()}
+        if len({frozenset(task) for task in checked.values()}) > 1:
+            raise ValueError(
+                "All tasks must set the same parameters, or one task's would linger in the next."
+            )
+        chosen = dict.fromkeys(checked, self.policy) if policies is None else _by_label(policies)
+        if missing := [label for label in checked if label not in chosen]:
+            raise ValueError(f"policies has none for the tasks {missing}.")
+        results: dict[Hashable, list[Trajectory]] = {label: [] for label in checked}
+        queue, idle = deque(checked), list(range(self.pool.players))
+        busy: dict[int, Any] = {}
+        counted: set[Life] = set()
+        begun: Counter[Hashable] = Counter()
+        while queue or busy:
+            while queue and idle:
+                player, label = idle.pop(0), queue.popleft()
+                self._reset(None, {"parameters": checked[label]}, player)
+                self._labels[player], busy[player] = label, chosen[label]
+            self._act(busy)
+            started, ended = self._listen(None)
+            for life, trajectory in ended:
+                if life in counted:
+                    counted.remove(life)
+                    results[life.label].append(trajectory)
+                    self.statistics.add(trajectory)
+                    if len(results[life.label]) == episodes:
+                        del busy[life.player]
+                        idle.append(life.player)
+            for life in started:
+                if life.player in busy and begun[life.label] < episodes:
+                    counted.add(life)
+                    begun[life.label] += 1
+        self.reset()  # the episodes that are left over were played by other policies
+        return results
+
+    def reset(self, *, seed: int | None = None, options: Mapping[str, Any] | None = None) -> None:
+        """Reset the pool, and drop the running episodes. Call this after an error from a player."""
+        self._reset(seed, options, None)
+
+    def _reset(
+        self, seed: int | None, options: Mapping[str, Any] | None, player: int | None
+    ) -> None:
+        self.pool.reset(seed=seed, options=options, players=player)
+        for key, life in list(self._lives.items()):
+            if player in (None, life.player):
+                del self._lives[key]
+        self._asking = [life for life in self._asking if player not in (None, life.player)]
+
+    def _step(self) -> None:
+        self._act(dict.fromkeys(range(self.pool.players), self.policy))
+        self._ready.extend(trajectory for _, trajectory in self._listen(self._max_length)[1])
+
+    def _act(self, policies: Mapping[int, Any]) -> None:
+        """Answer the players that have a policy here, a batch for each policy and behavior."""
+        groups: dict[int, dict[str, list[Life]]] = defaultdict(lambda: defaultdict(list))
+        by_identity = {id(policy): policy for policy in policies.values()}
+        for life in self._asking:
+            if life.player in policies:
+                groups[id(policies[life.player])][life.behavior].append(life)
+        for identity, asking in groups.items():
+            outputs = {
+                name: self._ask(by_identity[identity], lives) for name, lives in asking.items()
+            }
+            self.pool.send(
+                {name: output.actions for name, output in outputs.items()},
+                {name: [life.slot for life in lives] for name, lives in asking.items()},
+            )
+            for name, lives in asking.items():
+                output = outputs[name]
+                actions = as_action_batch(output.actions, self.pool.action_space(name), len(lives))
+                for row, life in enumerate(lives):
+                    parts = (take(batch, row) for batch in (actions, output.extras, output.memory))
+                    life.choices.append(Choice(*parts))
+            self._asking = [life for life in self._asking if len(life.choices) < len(life.sights)]
+
+    def _ask(self, policy: Any, lives: list[Life]) -> PolicyOutput:
+        name, n = lives[0].behavior, len(lives)
+        if isinstance(policy, Mapping):
+            keys = [key for key in policy if matching(key, [name])]
+            if not keys:
+                raise ValueError(f"There is no policy for {name!r}; the dict has {list(policy)}.")
+            policy = policy[max(keys, key=len)]
+        inputs = [stack([life.sights[-1][part] for life in lives]) for part in (0, 1)]
+        if self._memory is not None:
+            inputs.append(stack([life.last_choice.memory for life in lives]))
+            inputs.append(stack([life.last_choice.action for life in lives]))
+        elif hasattr(policy, "act"):
+            numbers = [
+                self._numbers.setdefault((name, life.slot), len(self._numbers)) for life in lives
+            ]
+            inputs += [np.array(numbers), np.array([life.is_new for life in lives])]
+            policy = policy.act
+        output = policy(*inputs)
+        if not isinstance(output, PolicyOutput):
+            output = PolicyOutput(output)
+        extras = {key: np.asarray(values) for key, values in output.extras.items()}
+        for key, values in extras.items():
+            if values.shape[:1] != (n,):
+                raise ValueError(
+                    f"The policy's extras[{key!r}] has shape {values.shape}; expected one row for "
+                    f"each of the {n} agents of {name!r}. Nothing was sent."
+                )
+        return PolicyOutput(output.actions, extras, self._check_memory(output.memory, n))
+
+    def _check_memory(self, memory: ArrayLike | None, n: int) -> Array | None:
+        found = None if memory is None else np.shape(memory)
+        expected = None if self._memory is None else (n, *self._memory.shape)
+        if found != expected:
+            raise ValueError(
+                f"The policy's memory has shape {found}; expected {expected}. Return "
+                "PolicyOutput(actions, memory=...) if, and only if, the collector was given "
+                "memory=. Nothing was sent."
+            )
+        return None if memory is None else np.asarray(memory)
+
+    def _listen(self, max_length: int | None) -> tuple[list[Life], list[tuple[Life, Trajectory]]]:
+        """Take in the next news, and return the episodes begun and the trajectories completed."""
+        started, completed = [], []
+        for name, (decisions, terminals) in self.pool.recv().items():
+            completed += [self._end(name, terminals, row) for row in range(len(terminals))]
+            for row, slot in enumerate(decisions.slots.tolist()):
+                if decisions.first[row]:
+                    started.append(self._begin(name, decisions, row))
+                life = self._life(name, slot)
+                life.sights.append((take(decisions.obs, row), take(decisions.action_mask, row)))
+                if not decisions.first[row]:
+                    life.rewards.append((decisions.reward[row], decisions.group_reward[row]))
+                    if len(life.rewards) == max_length:
+                        completed.append((life, life.cut()))
+                self._asking.append(life)
+        return started, completed
+
+    def _life(self, name: str, slot: int) -> Life:
+        if (name, slot) not in self._lives:
+            raise RuntimeError(
+                "The pool is in the middle of episodes that this collector did not begin. Call the "
+                "collector's reset() first."
+            )
+        return self._lives[name, slot]
+
+    def _begin(self, name: str, decisions: Decisions, row: int) -> Life:
+        slot, player = int(decisions.slots[row]), int(decisions.players[row])
+        before = Choice(zeros(self.pool.action_space(name)), {}, take(self._memory, ...))
+        life = Life(
+            name,
+            slot,
+            player,
+            self._labels.get(player),
+            float(decisions.initial_reward[row]),
+            before,
+        )
+        self._lives[name, slot] = life
+        return life
+
+    def _end(self, name: str, ends: Terminals, row: int) -> tuple[Life, Trajectory]:
+        life = self._life(name, int(ends.slots[row]))
+        del self._lives[name, life.slot]
+        if not ends.restarted[row]:
+            mask = life.sights[-1][1]
+            life.sights.append((take(ends.obs, row), None if mask is None else np.ones_like(mask)))
+            life.rewards.append((ends.reward[row], ends.group_reward[row]))
+        return life, life.cut(
+            terminated=bool(ends.terminated[row]),
+            truncated=bool(ends.truncated[row]),
+            restarted=bool(ends.restarted[row]),
+        )
+
+
+def _by_label(values: Mapping[Hashable, Any] | Sequence[Any]) -> dict[Hashable, Any]:
+    return dict(values) if isinstance(values, Mapping) else dict(enumerate(values))
