@@ -212,3 +212,40 @@ def test_100_000_steps_take_no_more_memory_than_the_fragments_in_flight():
         scene.launches[-1].actions.clear()
         grown = sys.getallocatedblocks() - before
     assert grown < 12 * 20 * 30  # objects, for 12 fragments of 20 steps of at most 30 each
+
+
+def test_a_policy_may_reuse_its_arrays():
+    buffer = np.zeros((1, 1))
+
+    def policy(obs, mask):
+        buffer[:] = obs
+        return ugb.PolicyOutput({"continuous": buffer}, {"seen": buffer})
+
+    script = Script({"A": [ask(0, [0.25])], "B": [ask(1, [0.75])]}, {"A": [end(0)], "B": [end(1)]})
+    with ugb.make_pool(script) as pool:
+        both = ugb.Collector(pool, policy).collect(episodes=2)
+    assert [(t.actions.item(), t.extras["seen"].item()) for t in both] == [(0.25,) * 2, (0.75,) * 2]
+    assert script.actions(behavior="A") == [[0.25]]
+
+
+def test_a_reset_leaves_nothing_of_the_task_before():
+    with ugb.make_pool(Tasks(), players=2) as pool:
+        collector = ugb.Collector(pool, zero, max_length=1)
+        collector.collect_tasks({"a": {"task": 1}}, episodes=1)
+        next(collector)
+        collector.reset(options={"parameters": {"task": 7}})
+        fresh = next(collector)
+        assert (fresh.label, fresh.observations[0].item()) == (None, 7)
+
+
+def test_extras_that_change_within_an_episode_are_refused():
+    keys = iter("ab")
+    with ugb.make_pool(Tasks()) as pool, pytest.raises(ValueError, match="earlier in this episode"):
+        next(ugb.Collector(pool, lambda obs, mask: ugb.PolicyOutput(obs, {next(keys): obs})))
+
+
+@pytest.mark.filterwarnings("ignore:Restarting player")
+def test_an_episode_lost_in_a_crash_is_not_one_of_a_tasks():
+    with ugb.make_pool(Tasks(crash_at_step=2, misbehaving_seed=0), seed=0, max_restarts=1) as pool:
+        (episodes,) = ugb.Collector(pool, zero).collect_tasks([{"task": 1}], episodes=2).values()
+        assert (pool.counts.restarts, [t.restarted for t in episodes]) == (1, [False, False])

@@ -38,6 +38,8 @@ def as_action_batch(actions: Any, space: spaces.Space[Any], rows: int) -> Any:
     """Actions that have passed their checks, in exactly the space's form."""
     if isinstance(space, spaces.Dict) and isinstance(actions, tuple):
         actions = dict(zip(space, actions, strict=True))
+    elif isinstance(actions, Mapping) and not isinstance(space, spaces.Dict):
+        actions = actions["continuous" if isinstance(space, spaces.Box) else "discrete"]
     parts = space.spaces if isinstance(space, spaces.Dict) else space
     return each(
         lambda part, given: np.asarray(given, part.dtype).reshape(rows, *part.shape), parts, actions

@@ -42,10 +42,11 @@ class _Skills:
                 raise ValueError("A list of policies must not be empty, and needs no skill_space.")
             skill_space = spaces.Discrete(len(low_level))
         is_vector = isinstance(skill_space, spaces.Box) and len(skill_space.shape) == 1
-        if skill_space is None or not (is_vector or isinstance(skill_space, spaces.Discrete)):
+        is_choice = isinstance(skill_space, spaces.Discrete) and skill_space.start == 0
+        if skill_space is None or not (is_vector or is_choice):
             raise ValueError(
-                "A latent-conditioned policy needs skill_space=, a Discrete or a Box of one axis; "
-                f"got {skill_space}."
+                "A latent-conditioned policy needs skill_space=, a Discrete from 0 or a Box of one "
+                f"axis; got {skill_space}."
             )
         self.space, self._low_level, self._action_space = skill_space, low_level, action_space
         self._observe = observe or (lambda obs: obs)
@@ -105,7 +106,7 @@ class _Skills:
     def _check(self, actions: Any, rows: int) -> Any:
         try:
             batch = as_action_batch(actions, self._action_space, rows)
-            each(lambda part, given: _require_rows(given, rows), batch, _parts(actions, batch))
+            each(lambda part, given: _require_rows(given, part), batch, _parts(actions, batch))
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(
                 f"The low-level policy must return {rows} actions from {self._action_space}: "
@@ -122,9 +123,11 @@ def _parts(actions: Any, like: Any) -> Any:
     )
 
 
-def _require_rows(values: Any, rows: int) -> None:
-    if np.shape(values)[:1] != (rows,):
+def _require_rows(values: Any, converted: Array) -> None:
+    if np.shape(values)[:1] != converted.shape[:1]:
         raise ValueError(f"got shape {np.shape(values)}")
+    if converted.dtype.kind == "i" and (np.reshape(values, converted.shape) != converted).any():
+        raise ValueError("a choice is not a whole number")
 
 
 def _outer_info(info: Mapping[str, Any]) -> dict[str, Any]:

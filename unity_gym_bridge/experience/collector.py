@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from unity_gym_bridge.core.arguments import check_count
 from unity_gym_bridge.core.arrays import Array
+from unity_gym_bridge.core.errors import Notices
 from unity_gym_bridge.envs.batches import as_action_batch, stack, take, zeros
 from unity_gym_bridge.envs.pool import Decisions, Terminals, UnityPoolEnv
 from unity_gym_bridge.experience.statistics import EpisodeStatistics
@@ -19,6 +21,8 @@ from unity_gym_bridge.experience.trajectory import Choice, Life, Trajectory
 from unity_gym_bridge.protocol.parameters import check_parameters
 from unity_gym_bridge.runtime.control import matching
 from unity_gym_bridge.runtime.options import Parameters
+
+_LONG_EPISODE = 10_000
 
 
 @dataclass(frozen=True)
@@ -73,10 +77,15 @@ class Collector:
     ) -> None:
         if not isinstance(pool, UnityPoolEnv):
             raise TypeError(f"Collector takes a pool from make_pool(); got {pool!r:.80}.")
+        for one in policy.values() if isinstance(policy, Mapping) else [policy]:
+            if not callable(one) and not hasattr(one, "act"):
+                raise TypeError(f"A policy is a function, or has an act method; got {one!r:.80}.")
         self.pool, self.policy = pool, policy
         self.statistics = EpisodeStatistics()
         self._max_length = None if max_length is None else check_count("max_length", max_length)
         self._memory = None if memory is None else np.array(memory)
+        if self._memory is not None and self._memory.dtype.kind != "f":
+            self._memory = self._memory.astype(np.float32)  # so that [0, 0] can hold fractions
         self._lives: dict[tuple[str, int], Life] = {}
         self._asking: list[Life] = []
         self._ready: deque[Trajectory] = deque()
@@ -136,6 +145,11 @@ class Collector:
             policies: A policy for each label, in place of `policy`.
         """
         episodes = check_count("episodes", episodes)
+        if len(self.pool.behaviors) > 1:
+            raise ValueError(
+                f"collect_tasks() takes the episodes of one behavior, and the pool controls "
+                f"{self.pool.behaviors}. Open it with behavior=, and others= for the rest."
+            )
         checked = {label: check_parameters(task) for label, task in _by_label(tasks).items()}
         if len({frozenset(task) for task in checked.values()}) > 1:
             raise ValueError(
@@ -149,6 +163,7 @@ class Collector:
         busy: dict[int, Any] = {}
         counted: set[Life] = set()
         begun: Counter[Hashable] = Counter()
+        notices = Notices()
         while queue or busy:
             while queue and idle:
                 player, label = idle.pop(0), queue.popleft()
@@ -159,21 +174,36 @@ class Collector:
             for life, trajectory in ended:
                 if life in counted:
                     counted.remove(life)
+                    if trajectory.restarted:  # not a whole episode, so another takes its place
+                        begun[life.label] -= 1
+                        continue
                     results[life.label].append(trajectory)
                     self.statistics.add(trajectory)
                     if len(results[life.label]) == episodes:
                         del busy[life.player]
                         idle.append(life.player)
+            for life in counted:
+                if len(life.rewards) == _LONG_EPISODE:
+                    notices.warn_once(
+                        "long episode",
+                        f"Slot {life.slot} has played {_LONG_EPISODE} steps without an end, and "
+                        "collect_tasks() waits for whole episodes. Give the agent a step limit.",
+                    )
             for life in started:
                 if life.player in busy and begun[life.label] < episodes:
                     counted.add(life)
                     begun[life.label] += 1
-        self.reset()  # the episodes that are left over were played by other policies
+        self._reset(
+            None, None, None
+        )  # the episodes that are left over were played by other policies
         return results
 
     def reset(self, *, seed: int | None = None, options: Mapping[str, Any] | None = None) -> None:
-        """Reset the pool, and drop the running episodes. Call this after an error from a player."""
+        """Reset the pool, and drop all that was not handed out. Needed after a player's error."""
         self._reset(seed, options, None)
+        self._ready.clear()
+        if options and options.get("parameters"):
+            self._labels.clear()
 
     def _reset(
         self, seed: int | None, options: Mapping[str, Any] | None, player: int | None
@@ -231,16 +261,29 @@ class Collector:
         output = policy(*inputs)
         if not isinstance(output, PolicyOutput):
             output = PolicyOutput(output)
-        extras = {key: np.asarray(values) for key, values in output.extras.items()}
+        extras = {key: np.array(values) for key, values in output.extras.items()}
         for key, values in extras.items():
             if values.shape[:1] != (n,):
                 raise ValueError(
                     f"The policy's extras[{key!r}] has shape {values.shape}; expected one row for "
                     f"each of the {n} agents of {name!r}. Nothing was sent."
                 )
-        return PolicyOutput(output.actions, extras, self._check_memory(output.memory, n))
+        shapes = {key: values.shape[1:] for key, values in extras.items()}
+        for life in (life for life in lives if life.choices):
+            before = {key: value.shape for key, value in life.choices[-1].extras.items()}
+            if before != shapes:
+                raise ValueError(
+                    f"The policy's extras have the row shapes {shapes}, but earlier in this "
+                    f"episode {before}. Keep them the same, or call reset() first. Nothing was sent."
+                )
+        # Copied, since a policy may reuse its arrays for the next behavior.
+        return PolicyOutput(
+            copy.deepcopy(output.actions), extras, self._check_memory(output.memory, n)
+        )
 
     def _check_memory(self, memory: ArrayLike | None, n: int) -> Array | None:
+        if isinstance(memory, tuple):
+            raise ValueError("memory must be one array. Join (h, c) with np.stack([h, c], axis=1).")
         found = None if memory is None else np.shape(memory)
         expected = None if self._memory is None else (n, *self._memory.shape)
         if found != expected:
@@ -249,7 +292,7 @@ class Collector:
                 "PolicyOutput(actions, memory=...) if, and only if, the collector was given "
                 "memory=. Nothing was sent."
             )
-        return None if memory is None else np.asarray(memory)
+        return None if self._memory is None else np.array(memory, self._memory.dtype)
 
     def _listen(self, max_length: int | None) -> tuple[list[Life], list[tuple[Life, Trajectory]]]:
         """Take in the next news, and return the episodes begun and the trajectories completed."""
@@ -305,4 +348,6 @@ class Collector:
 
 
 def _by_label(values: Mapping[Hashable, Any] | Sequence[Any]) -> dict[Hashable, Any]:
+    if not isinstance(values, Iterable):
+        raise TypeError(f"tasks and policies must each be a list or a dict; got {values!r:.80}.")
     return dict(values) if isinstance(values, Mapping) else dict(enumerate(values))
