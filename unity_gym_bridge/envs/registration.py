@@ -14,8 +14,12 @@ if TYPE_CHECKING:
 # Spelled out, so that importing the package does not load the scenes.
 MOCK_IDS: dict[str, dict[str, Any]] = {
     "Ball": {},
+    "Cliffwalk": {},
+    "Cue": {},
+    "Goals": {},
     "Grid": {},
     "Line": {},
+    "Maze": {},
     "Tag": {"behavior": "Tag?team=0"},
     "TicTacToe": {},
 }

@@ -6,8 +6,12 @@ from typing import Any
 
 from unity_gym_bridge.mock.scene import Scene
 from unity_gym_bridge.mock.scenes.ball import Ball
+from unity_gym_bridge.mock.scenes.cliffwalk import Cliffwalk
+from unity_gym_bridge.mock.scenes.cue import Cue
+from unity_gym_bridge.mock.scenes.goals import Goals
 from unity_gym_bridge.mock.scenes.grid import Grid
 from unity_gym_bridge.mock.scenes.line import Line
+from unity_gym_bridge.mock.scenes.maze import Maze
 from unity_gym_bridge.mock.scenes.tag import Tag
 from unity_gym_bridge.mock.scenes.tictactoe import TicTacToe
 
@@ -17,8 +21,12 @@ SCENES: dict[str, type[Scene]] = {
     "ball": Ball,
     "grid": Grid,
     "line": Line,
+    "maze": Maze,
+    "goals": Goals,
     "tag": Tag,
     "tictactoe": TicTacToe,
+    "cliffwalk": Cliffwalk,
+    "cue": Cue,
 }
 
 
