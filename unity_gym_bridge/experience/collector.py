@@ -274,7 +274,7 @@ class Collector:
             if before != shapes:
                 raise ValueError(
                     f"The policy's extras have the row shapes {shapes}, but earlier in this "
-                    f"episode {before}. Keep them the same, or call reset() first. Nothing was sent."
+                    f"episode {before}. Keep them the same, or reset() first. Nothing was sent."
                 )
         # Copied, since a policy may reuse its arrays for the next behavior.
         return PolicyOutput(
