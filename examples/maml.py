@@ -6,6 +6,9 @@ python examples/maml.py --build builds/MyGame --parameter mass 1 5 --players 4 -
 
 A task is a draw of environment parameters, which the build reads as each episode begins. The
 policy never sees them: it has to find out from the rewards. It needs PyTorch and matplotlib.
+
+The control is fine-tuned at the same rate as MAML. The mock scene is easy enough that it catches up
+at a rate tuned for it (--joint --inner-rate 1), so what MAML learns there is to adapt at its rate.
 """
 
 import argparse
