@@ -32,7 +32,7 @@ def parse_args():
     parser.add_argument("--build", default="mock:line", help='a path or "mock:NAME"')
     parser.add_argument("--behavior", help="which one to train, if the scene has several")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--steps", type=int, default=6000)
+    parser.add_argument("--steps", type=int, default=3000)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--address", help="a Ray cluster to join, in place of a local Ray")
     parser.add_argument("--fragment", type=int, default=32, help="steps a gradient")
