@@ -49,7 +49,7 @@ def test_the_editor_is_waited_for(tmp_path, capsys):
         while not any(
             c.status == psutil.CONN_LISTEN and c.laddr.port == port
             for child in psutil.Process().children()
-            for c in child.net_connections()
+            for c in getattr(child, "net_connections", child.connections)()
         ):
             threading.Event().wait(0.02)
         players.append(subprocess.Popen([build, "--mlagents-port", str(port)]))
