@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from typing import Any
 
 import click
@@ -69,8 +69,8 @@ def run_command(build: str, options: dict[str, Any], steps: int) -> None:
 
         try:
             keep_score()
-            with _progress_bar() as progress:
-                for _ in progress.track(range(steps)):
+            with _progress_bar(steps) as counting:
+                for _ in counting:
                     for roster in rosters.values():
                         if len(roster.asking):
                             roster.give(play(roster, roster.asking))
@@ -85,9 +85,14 @@ def run_command(build: str, options: dict[str, Any], steps: int) -> None:
         report()
 
 
-def _progress_bar() -> Progress:
+@contextmanager
+def _progress_bar(steps: int) -> Iterator[Iterable[int]]:
+    if not stderr.is_terminal:  # even a disabled bar prints a line end in some versions of rich
+        yield range(steps)
+        return
     columns = ("Playing", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    return Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal)
+    with Progress(*columns, console=stderr, transient=True) as progress:
+        yield progress.track(range(steps))
 
 
 def _show_split(steps: int, waited: float, stepping: float) -> None:
