@@ -87,3 +87,9 @@ def test_many_agents_lose_no_step(scene, seed, k):
                 else:
                     assert (rewards[row], ended[row]) == (0, False)
     assert played
+
+
+def test_dropping_a_wrapper_leaves_its_env_open():
+    with ugb.make_vec("mock:ball") as envs:
+        VectorHierarchy(envs, copy_skill, steps=1, **LATENT)
+        assert envs.reset()[0].shape == (12, 4)

@@ -179,6 +179,9 @@ class ViewMembers:
 
     view: Any
 
+    def __del__(self) -> None:
+        """Dropping an adapter must not close the env, as some versions of Gymnasium would."""
+
     def __getattr__(self, name: str) -> Any:
         if name in vars(View) and not name.startswith("_"):
             return getattr(self.view, name)
