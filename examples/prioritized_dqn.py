@@ -24,7 +24,8 @@ from torch import nn
 
 import unity_gym_bridge as ugb
 
-KINDS = ["uniform", "proportional", "rank"]
+# Each kind's alpha and first beta. Ranks fall off so steeply that they need gentler ones.
+KINDS = {"uniform": (0.0, 0.0), "proportional": (1.0, 0.0), "rank": (0.7, 0.5)}
 
 
 def parse_args():
@@ -32,7 +33,7 @@ def parse_args():
     parser.add_argument("--build", default="mock:cliffwalk", help='a path, "editor" or "mock:NAME"')
     parser.add_argument("--behavior", help="which one to train, if the scene has several")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--replay", nargs="+", choices=KINDS, default=KINDS)
+    parser.add_argument("--replay", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--goal", type=float, default=0.95, help="the mean return to reach")
     parser.add_argument("--updates", type=int, default=4000, help="the most for each kind")
     parser.add_argument("--round", type=int, default=50, help="updates between episodes")
@@ -44,8 +45,8 @@ def parse_args():
     parser.add_argument("--target-period", type=int, default=5, help="in updates")
     parser.add_argument("--gamma", type=float, default=0.9)
     parser.add_argument("--epsilon", type=float, default=1.0, help="the share of random actions")
-    parser.add_argument("--alpha", type=float, default=1.0, help="0 samples uniformly")
-    parser.add_argument("--beta", type=float, default=0.0, help="grows to 1, a full correction")
+    parser.add_argument("--alpha", type=float, help="0 samples uniformly")
+    parser.add_argument("--beta", type=float, help="grows to 1, a full correction")
     parser.add_argument("--zero-observations", action="store_true")
     parser.add_argument("--curve", type=Path, default=Path("runs/prioritized_dqn.png"))
     return parser.parse_args()
@@ -55,7 +56,8 @@ class Replay:
     """A ring of transitions. Sampling passes over all of it; for millions, use a sum tree."""
 
     def __init__(self, kind, args):
-        self.kind, self.alpha, self.capacity = kind, args.alpha, args.capacity
+        self.kind, self.capacity = kind, args.capacity
+        self.alpha = KINDS[kind][0] if args.alpha is None else args.alpha
         self.rng = np.random.default_rng(args.seed)
         self.columns, self.added = {}, 0
         self.errors = np.zeros(args.capacity)
@@ -155,9 +157,9 @@ def train(kind, network, collector, warm_up, args):
     optimizer = torch.optim.Adam(network.parameters(), args.learning_rate)
     policies = {"explore": exploring(network, args.epsilon, replay.rng), "test": network.greedy}
     remember(network, target, replay, warm_up, args.gamma)
-    curve = []
+    curve, first_beta = [], KINDS[kind][1] if args.beta is None else args.beta
     for updates in range(1, args.updates + 1):
-        beta = args.beta + (1 - args.beta) * updates / args.updates
+        beta = first_beta + (1 - first_beta) * updates / args.updates
         rows, weights = replay.sample(args.minibatch, beta)
         optimizer.zero_grad()
         (weights * td_errors(network, target, replay, rows, args.gamma) ** 2).mean().backward()
@@ -187,12 +189,12 @@ def train(kind, network, collector, warm_up, args):
 def sizes(pool):
     """The numbers of inputs and actions, if the build suits this example."""
     if len(pool.behaviors) > 1:
-        raise ValueError(f"This example trains one behavior. Pass --behavior: {pool.behaviors}.")
+        sys.exit(f"This example trains one behavior. Pass --behavior: {pool.behaviors}.")
     seen, actions = pool.observation_space(pool.behaviors[0]), pool.action_space(pool.behaviors[0])
     if not isinstance(actions, spaces.Discrete):
-        raise ValueError(f"DQN needs discrete actions; this build has {actions}. Try ppo.py.")
+        sys.exit(f"DQN needs discrete actions; this build has {actions}. Try ppo.py.")
     if not isinstance(seen, spaces.Box) or seen.dtype != np.float32:
-        raise ValueError(f"This example needs vector observations, not {seen}. Try ppo.py.")
+        sys.exit(f"This example needs vector observations, not {seen}. Try ppo.py.")
     return spaces.flatdim(seen), int(actions.n)
 
 
@@ -219,12 +221,10 @@ def main():
         sys.exit(str(error))
     networks, curves, counts = {}, {}, {}
     with pool:
-        try:
-            untrained = QNetwork(*sizes(pool), args.zero_observations)
-        except ValueError as error:
-            sys.exit(str(error))
+        untrained = QNetwork(*sizes(pool), args.zero_observations)
         collector = ugb.Collector(pool, exploring(untrained, 1, np.random.default_rng(args.seed)))
         warm_up = collector.collect(steps=args.warm_up)
+        sizes(pool)  # again, as a behavior shows only once one of its agents has asked
         for kind in args.replay:
             networks[kind] = copy.deepcopy(untrained)
             curves[kind], learned = train(kind, networks[kind], collector, warm_up, args)

@@ -134,12 +134,12 @@ def update(agent, optimizer, fragments, args):
 def sizes(pool):
     """The numbers of inputs and actions, if the build suits this example."""
     if len(pool.behaviors) > 1:
-        raise ValueError(f"This example trains one behavior. Pass --behavior: {pool.behaviors}.")
+        sys.exit(f"This example trains one behavior. Pass --behavior: {pool.behaviors}.")
     seen, actions = pool.observation_space(pool.behaviors[0]), pool.action_space(pool.behaviors[0])
     if not isinstance(actions, spaces.Discrete):
-        raise ValueError(f"This example needs discrete actions, not {actions}. Try ppo.py.")
+        sys.exit(f"This example needs discrete actions, not {actions}. Try ppo.py.")
     if not isinstance(seen, spaces.Box) or seen.dtype != np.float32:
-        raise ValueError(f"This example needs vector observations, not {seen}. Try ppo.py.")
+        sys.exit(f"This example needs vector observations, not {seen}. Try ppo.py.")
     return spaces.flatdim(seen), int(actions.n)
 
 
@@ -161,15 +161,13 @@ def main():
     except (ugb.UnityError, ValueError) as error:
         sys.exit(str(error))
     with pool:
-        try:
-            agent = Agent(*sizes(pool), args.hidden, remembers=not args.no_memory)
-        except ValueError as error:
-            sys.exit(str(error))
+        agent = Agent(*sizes(pool), args.hidden, remembers=not args.no_memory)
         optimizer = torch.optim.Adam(agent.parameters(), args.learning_rate, eps=1e-5)
         collector = ugb.Collector(pool, agent.explore, max_length=args.fragment, memory=agent.blank)
         total, curve = 0, {}
         while total < args.steps:
             fragments = collector.collect(steps=args.rollout)
+            sizes(pool)  # again, as a behavior shows only once one of its agents has asked
             update(agent, optimizer, fragments, args)
             total += sum(map(len, fragments))
             if returns := [f.episode_return for f in fragments if f.done]:
