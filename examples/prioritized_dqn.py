@@ -40,7 +40,7 @@ def parse_args():
     parser.add_argument("--episodes", type=int, default=8, help="a round, to explore and to test")
     parser.add_argument("--warm-up", type=int, default=5000, help="random steps before learning")
     parser.add_argument("--capacity", type=int, default=50_000)
-    parser.add_argument("--minibatch", type=int, default=8)
+    parser.add_argument("--minibatch", type=int, default=4)
     parser.add_argument("--learning-rate", type=float, default=3e-3)
     parser.add_argument("--target-period", type=int, default=5, help="in updates")
     parser.add_argument("--gamma", type=float, default=0.9)
