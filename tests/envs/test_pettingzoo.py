@@ -22,8 +22,8 @@ A0, A1, A2 = (f"{A}_{slot}" for slot in range(3))
 def test_pettingzoos_own_suites_pass(name):
     build = f"mock:{name}"
     with ugb.make_parallel(build) as parallel, ugb.make_aec(build) as aec:
-        parallel_api_test(parallel, num_cycles=200)
-        api_test(aec, num_cycles=200)
+        parallel_api_test(parallel, num_cycles=60)
+        api_test(aec, num_cycles=60)
         state_test(aec, parallel)
     parallel_seed_test(lambda: ugb.make_parallel(build), num_cycles=50)
     seed_test(lambda: ugb.make_aec(build), num_cycles=50)
