@@ -13,7 +13,7 @@ BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 GENERATED := unity_gym_bridge/protocol/generated
 
-.PHONY: bench demo test test-all lint test-wheel test-libraries test-oracle test-beside-mlagents protos check-protos
+.PHONY: bench demo test test-all lint test-wheel test-oldest test-libraries test-oracle test-beside-mlagents protos check-protos
 
 demo: $(VENV)/.has-package
 	$(BIN)/python -c "from unity_gym_bridge import mock; mock.write_build('ball', 'build/demo')"
@@ -26,7 +26,7 @@ test: $(VENV)/.has-extra-test
 # Ray and mlagents-envs listen on every interface, so their tests get a network of their own.
 CONFINED := RAY_USAGE_STATS_ENABLED=0 unshare $(if $(filter 0,$(shell id -u)),-n,-rn) \
 	sh -c 'ip link set lo up && exec "$$@"' sh
-NEED_EXTRAS := $(wildcard tests/integrations tests/compat tests/examples tests/experience tests/export) tests/test_docs.py
+NEED_EXTRAS := $(wildcard tests/integrations tests/compat tests/examples tests/experience tests/export) tests/test_docs.py tests/test_public_surface.py
 
 test-all: test test-wheel test-libraries test-oracle test-beside-mlagents
 
@@ -37,6 +37,13 @@ test-wheel:
 	.venv-wheel/bin/python -m pip wheel --quiet --no-deps -w build/wheel .
 	.venv-wheel/bin/python $(INSTALL) pytest build/wheel/*.whl
 	cd examples/my_project && ../../.venv-wheel/bin/pytest -q
+
+# The lower bounds of pyproject.toml, which have wheels only up to Python 3.10.
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/python $(INSTALL) -e ".[test]" \
+	$$(sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
+	.venv-oldest/bin/pytest -q -n auto -m "not oracle" $(PYTEST_ARGS)
 
 # RLlib pins Gymnasium 1.2.2. The second run puts the newest in its place, without Ray.
 test-libraries: .venv-all/.ready

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from unity_gym_bridge.experience.evaluation import Evaluation, evaluate
     from unity_gym_bridge.experience.statistics import EpisodeStatistics
     from unity_gym_bridge.experience.trajectory import Trajectory
+    from unity_gym_bridge.export.exporter import export_onnx
+    from unity_gym_bridge.export.policy import load_onnx
     from unity_gym_bridge.protocol.parameters import Gaussian, MultiRange, Uniform
     from unity_gym_bridge.protocol.statistics import Stat
     from unity_gym_bridge.runtime.counts import Counts
@@ -85,8 +87,10 @@ __all__ = [
     "close_all",
     "connect",
     "evaluate",
+    "export_onnx",
     "inspect",
     "load_demos",
+    "load_onnx",
     "make",
     "make_aec",
     "make_parallel",
@@ -115,6 +119,8 @@ _NAMES_BY_MODULE = {
     "experience.trajectory": ["Trajectory"],
     "experience.demos": ["DemoEpisode", "load_demos"],
     "experience.evaluation": ["Evaluation", "evaluate"],
+    "export.exporter": ["export_onnx"],
+    "export.policy": ["load_onnx"],
     "protocol.parameters": ["Gaussian", "MultiRange", "Uniform"],
     "protocol.statistics": ["Stat"],
     "runtime.counts": ["Counts"],

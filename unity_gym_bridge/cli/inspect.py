@@ -7,15 +7,17 @@ import math
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import click
 
 from unity_gym_bridge.cli.options import BuildCommand
+from unity_gym_bridge.cli.pictures import save_frames
 from unity_gym_bridge.cli.terminal import counted, notify, say, show_table, stderr
 from unity_gym_bridge.core.scene_spec import SceneSpec
 from unity_gym_bridge.core.specs import SensorSpec
-from unity_gym_bridge.runtime.inspection import inspect
+from unity_gym_bridge.runtime.inspection import survey
 from unity_gym_bridge.transport import stages
 
 
@@ -23,8 +25,19 @@ from unity_gym_bridge.transport import stages
 @click.option("--json", "as_json", is_flag=True, help="Print only the spec, as a file for spec=.")
 @click.option("--steps", type=click.IntRange(min=1), metavar="N", help="Stop after N steps.")
 @click.option("--seconds", type=float, help="Stop after this long.")
+@click.option(
+    "--frames",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="FOLDER",
+    help="Save each camera's first frame here.",
+)
 def inspect_command(
-    build: str, options: dict[str, Any], as_json: bool, steps: int | None, seconds: float | None
+    build: str,
+    options: dict[str, Any],
+    as_json: bool,
+    steps: int | None,
+    seconds: float | None,
+    frames: Path | None,
 ) -> None:
     """Show a build's behaviors, and the line of code that opens it.
 
@@ -35,8 +48,10 @@ def inspect_command(
     if steps is not None or seconds is not None:
         limits = {"steps": steps or sys.maxsize, "seconds": seconds}
     with stderr.status("Inspecting"), _showing_stages():
-        spec = inspect(build, **limits, **options)
+        spec, first_obs = survey(build, **limits, **options)
         stages.passed("close")
+    for path in save_frames(frames.expanduser(), first_obs) if frames else ():
+        notify(f"Saved {path}")
     options.pop("record", None)  # the suggested lines must not try to write it again
     if as_json:
         click.echo(spec.to_json())

@@ -5,20 +5,27 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import click
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from unity_gym_bridge.cli.options import BuildCommand
+from unity_gym_bridge.cli.pictures import Video
 from unity_gym_bridge.cli.scoreboard import Scoreboard
 from unity_gym_bridge.cli.terminal import counted, say, show_table, stderr
+from unity_gym_bridge.core.actions import Actions
+from unity_gym_bridge.envs.formats import Formats
+from unity_gym_bridge.envs.others import Others
+from unity_gym_bridge.export.policy import load_onnx
 from unity_gym_bridge.protocol.statistics import Stat
-from unity_gym_bridge.runtime.control import ManyBehaviors
+from unity_gym_bridge.runtime.control import ManyBehaviors, matching
 from unity_gym_bridge.runtime.options import Settings
 from unity_gym_bridge.runtime.pool import UnityPool
 from unity_gym_bridge.runtime.random_policy import RandomPolicy
+from unity_gym_bridge.runtime.roster import Roster
 from unity_gym_bridge.runtime.seat import Until
 
 
@@ -30,13 +37,39 @@ from unity_gym_bridge.runtime.seat import Until
     metavar="N",
     help="How many times to act, for all agents that ask. Default: 1000.",
 )
-def run_command(build: str, options: dict[str, Any], steps: int) -> None:
-    """Play random allowed actions, and print returns and speed.
+@click.option("--policy", metavar="FILE", help="Play this ONNX model, not random actions.")
+@click.option("--behavior", metavar="NAME", help="Whom --policy plays. Default: every behavior.")
+@click.option(
+    "--video",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Record the cameras, as .mp4 or .gif.",
+)
+def run_command(
+    build: str,
+    options: dict[str, Any],
+    steps: int,
+    policy: str | None,
+    behavior: str | None,
+    video: Path | None,
+) -> None:
+    """Play random allowed actions or a model, and print returns and speed.
 
     Every agent of every behavior plays. Ctrl-C stops early and prints the results so far.
     """
     settings = Settings(options)
     play = RandomPolicy(settings)
+    if behavior is not None and policy is None:
+        raise click.UsageError("--behavior says whom --policy plays, so it needs that too.")
+    model = None if policy is None else load_onnx(policy)
+    by_model = Others(model, Formats(flatten_actions=False, float_images=False))
+    film = None if video is None else Video(video.expanduser())
+
+    def choose(roster: Roster) -> Actions:
+        if model is None or (behavior is not None and not matching(behavior, [roster.behavior])):
+            return play(roster, roster.asking)
+        return by_model(roster, roster.asking, roster.first)
+
     with stderr.status("Waiting for the player"):
         pool = UnityPool(
             build,
@@ -46,7 +79,8 @@ def run_command(build: str, options: dict[str, Any], steps: int) -> None:
             others=play,
             group_reward="separate",
         )
-    with closing(pool):
+    with closing(pool), closing(film) if film else nullcontext():
+        pool.expect_behaviors([] if behavior is None else [behavior])
         rosters = pool.seats[0].rosters
         boards: dict[str, Scoreboard] = defaultdict(Scoreboard)
         link = pool.seats[0].link
@@ -55,6 +89,8 @@ def run_command(build: str, options: dict[str, Any], steps: int) -> None:
         def keep_score() -> None:
             for name, roster in rosters.items():
                 boards[name].take_news(roster)
+            if film is not None:
+                film.add(rosters)
 
         def report() -> None:
             seconds = time.perf_counter() - start
@@ -73,7 +109,7 @@ def run_command(build: str, options: dict[str, Any], steps: int) -> None:
                 for _ in counting:
                     for roster in rosters.values():
                         if len(roster.asking):
-                            roster.give(play(roster, roster.asking))
+                            roster.give(choose(roster))
                     before = time.perf_counter()
                     pool.advance(Until.DECISION)
                     stepping += time.perf_counter() - before

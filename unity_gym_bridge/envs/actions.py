@@ -36,9 +36,11 @@ class ActionFormat:
 
     Attributes:
         needs_mask: Whether `decode` reads it.
+        joins_branches: Whether one choice stands for a choice in every branch.
     """
 
     needs_mask = False
+    joins_branches = False
 
     def __init__(self, spec: ActionSpec) -> None:
         self.spec = spec
@@ -75,6 +77,8 @@ class ActionFormat:
 
 class _FlattenedBranches(ActionFormat):
     """One choice for each combination, with the last branch varying fastest."""
+
+    joins_branches = True
 
     def decode(
         self, actions: Any, batch: tuple[int, ...], allowed: Array | None, used: Array | None = None

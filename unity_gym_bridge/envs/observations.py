@@ -22,6 +22,7 @@ class ObservationFormat:
     Attributes:
         space: For one agent.
         sensor_indices: For each key, the sensor's place in Unity's order. Empty ones are left out.
+        uint8_sensors: The places of the sensors that give uint8.
     """
 
     def __init__(self, sensors: Sequence[SensorSpec], *, float_images: bool) -> None:
@@ -35,6 +36,7 @@ class ObservationFormat:
             self.space = spaces.Dict(list(boxes))  # a list keeps Unity's order; a dict is sorted
         else:
             self.space = boxes[0][1] if boxes else spaces.Box(-np.inf, np.inf, (0,), np.float32)
+        self.uint8_sensors = {i for i, s in enumerate(sensors) if s.dtype(float_images) is np.uint8}
         self._indices = list(self.sensor_indices.values())
         cameras = [i for i in self._indices if len(sensors[i].shape) == 3]
         # Grid sensors have the same rank, but seldom one or three channels.
@@ -68,12 +70,16 @@ class ObservationFormat:
     def frame(self, tables: Sequence[Array], row: int) -> Array:
         """What the first camera shows, as uint8 (height, width, 3)."""
         assert self._camera is not None
-        image = tables[self._camera][row]
-        if image.dtype != np.uint8:
-            image = np.rint(image.clip(0, 1) * 255).astype(np.uint8)
-        # Stacked frames run oldest first.
-        newest = image[..., -3:] if image.shape[2] % 3 == 0 else image[..., -1:].repeat(3, axis=2)
-        return np.array(newest)
+        return as_frame(tables[self._camera][row])
+
+
+def as_frame(image: Array) -> Array:
+    """Any (height, width, channel) observation as a new uint8 RGB picture."""
+    if image.dtype != np.uint8:
+        image = np.rint(image.clip(0, 1) * 255).astype(np.uint8)
+    # Stacked frames run oldest first.
+    newest = image[..., -3:] if image.shape[2] % 3 == 0 else image[..., -1:].repeat(3, axis=2)
+    return np.array(newest)
 
 
 def _box(sensor: SensorSpec, float_images: bool) -> spaces.Box:

@@ -92,6 +92,13 @@ class Others:
             if allowed is None:
                 return idle
             return Actions(idle.continuous, best_allowed(spec, allowed, None))
+        if hasattr(policy, "act_on_sensors"):  # a model from load_onnx
+            sensors = [table[slots] for table in roster.obs]
+            agents = self._number(roster, slots, first)
+            chosen: Actions = policy.act_on_sensors(
+                roster.behavior, roster.spec, sensors, allowed, *agents
+            )
+            return chosen
         form = self._formats.of(roster.behavior, roster.spec)
         obs = form.observations.rows(roster.obs, slots)
         mask = form.batch_mask(None if allowed is None else allowed.copy())

@@ -8,6 +8,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from unity_gym_bridge.core.arguments import check_count, check_seconds
+from unity_gym_bridge.core.arrays import Array
 from unity_gym_bridge.core.errors import PlaybackError
 from unity_gym_bridge.core.scene_spec import SceneSpec
 from unity_gym_bridge.runtime.control import ManyBehaviors
@@ -38,6 +39,14 @@ def inspect(
         >>> inspect("mock:ball", steps=10).agents
         {'Ball?team=0': 12}
     """
+    return survey(build, steps=steps, seconds=seconds, **options)[0]
+
+
+def survey(
+    build: Any, *, steps: int = 500, seconds: float | None = 10.0, **options: Unpack[PlayerOptions]
+) -> tuple[SceneSpec, dict[str, list[Array]]]:
+    """`inspect`, and for each behavior the first observation of one agent, as a batch of one."""
+    first_obs: dict[str, list[Array]] = {}
     steps, seconds = check_count("steps", steps), check_seconds("seconds", seconds)
     settings = Settings({"on_mismatch": "ignore", **options})
     play = RandomPolicy(settings)
@@ -57,6 +66,8 @@ def inspect(
             for name, roster in seat.rosters.items():
                 roster.take_ends()
                 if roster.take_decisions() is not None:
+                    if name not in first_obs:
+                        first_obs[name] = [table[[roster.asking.min()]] for table in roster.obs]
                     batch_sizes[name].add(len(roster.asking))
                     roster.give(play(roster, roster.asking))
             if time.monotonic() > deadline:
@@ -70,4 +81,4 @@ def inspect(
             seat.link.connection.package_version,
         )
         stages.passed("step")
-    return spec
+    return spec, first_obs

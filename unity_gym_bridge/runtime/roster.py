@@ -115,6 +115,11 @@ class Roster:
         return slots[slots < self.controlled]
 
     @property
+    def first(self) -> BoolArray:
+        """For each of `asking`, whether it begins an episode."""
+        return self._first[self._wire_slots < self.controlled]
+
+    @property
     def asks_in_order(self) -> bool:
         """Whether `asking` is 0, 1, 2..., so that a slice can stand for it. It usually is."""
         return self.asking is self._ordered
@@ -130,7 +135,7 @@ class Roster:
     @property
     def mid_episode(self) -> bool:
         """Whether any controlled slot has acted in the episode that it is in."""
-        asking_first = np.count_nonzero(self._first[self._wire_slots < self.controlled])
+        asking_first = np.count_nonzero(self.first)
         return bool(self._outstanding.any() or len(self.open_slots) > asking_first)
 
     def reserve(self, slots: int) -> None:

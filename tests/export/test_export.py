@@ -1,0 +1,263 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import unity_gym_bridge as ugb
+from unity_gym_bridge import mock
+
+torch = pytest.importorskip("torch")
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+baselines = pytest.importorskip("stable_baselines3")
+from sb3_contrib import MaskablePPO, RecurrentPPO  # noqa: E402
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize  # noqa: E402
+
+from unity_gym_bridge.integrations import sb3  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+VECTOR = [ugb.SensorSpec("v", (8,))]
+CAMERA = [ugb.SensorSpec("eye", (36, 40, 3), compressed=True)]
+# Python sorts these names otherwise than Unity does, SB3 renames one, and one is empty.
+SEVERAL = [
+    ugb.SensorSpec("keys", (3,)),
+    *CAMERA,
+    ugb.SensorSpec("", (0,)),
+    ugb.SensorSpec("A", (2, 2)),
+]
+
+
+def scene(sensors, continuous=0, branches=()):
+    behavior = ugb.BehaviorSpec(sensors, ugb.ActionSpec(continuous, branches))
+    return mock.like(ugb.SceneSpec({"A?team=0": behavior}, {"A?team=0": 3}))
+
+
+def sent_actions(build, play, steps=12):
+    """What the player receives in a seeded run."""
+    play(build, steps)
+    return np.array([[*a.continuous, *a.discrete] for a in build.launches[-1].actions])
+
+
+def by_file(path):
+    def play(build, steps):
+        policy = ugb.load_onnx(path, deterministic=True)
+        with ugb.make_pool(build, seed=1) as pool:
+            ugb.Collector(pool, policy, max_length=1).collect(steps=3 * steps)
+
+    return play
+
+
+def by_model(policy, **options):
+    def play(build, steps):
+        with ugb.make_pool(build, seed=1, **options) as pool:
+            ugb.Collector(pool, policy, max_length=1).collect(steps=3 * steps)
+
+    return play
+
+
+CASES = {
+    "ppo": (baselines.PPO, VECTOR, 2, (), {}),
+    "a2c": (baselines.A2C, VECTOR, 2, (), {}),
+    "sac": (baselines.SAC, VECTOR, 2, (), {}),
+    "camera": (baselines.PPO, CAMERA, 1, (), {}),
+    "several sensors": (baselines.PPO, SEVERAL, 2, (), {}),
+    "masked": (MaskablePPO, VECTOR, 0, (3, 2), {}),
+    "masked and flattened": (MaskablePPO, SEVERAL, 0, (3, 2), {"flatten_actions": True}),
+    "hybrid": (baselines.PPO, VECTOR, 2, (3, 2), {"flatten_actions": True}),
+}
+
+
+def train(algorithm, env, sensors):
+    kind = {1: "MlpPolicy"}.get(len(sensors), "MultiInputPolicy")
+    is_on_policy = algorithm not in (baselines.SAC, baselines.DQN)
+    size = {"n_steps": 8} if is_on_policy else {"buffer_size": 100, "learning_starts": 8}
+    model = algorithm("CnnPolicy" if sensors is CAMERA else kind, env, seed=0, **size).learn(24)
+    if is_on_policy and sensors is VECTOR:
+        model.policy.action_net.weight.data *= 60  # so that some values are clipped
+    return model
+
+
+@pytest.mark.parametrize("normalize", [False, True])
+@pytest.mark.parametrize("case", CASES)
+def test_sb3_models_act_alike_in_the_game(tmp_path, case, normalize):
+    algorithm, sensors, continuous, branches, options = CASES[case]
+    build = scene(sensors, continuous, branches)
+    env = sb3.make(build, seed=0, **options)
+    if normalize and sensors is not CAMERA:
+        env = VecNormalize(env, norm_obs_keys=["A", "keys_"] if sensors is SEVERAL else None)
+    model = train(algorithm, env, sensors)
+    env.close()
+    path = ugb.export_onnx(model, env, tmp_path / "model.onnx")
+    live = sent_actions(build, by_model(sb3.as_policy(model), **options))
+    np.testing.assert_allclose(sent_actions(build, by_file(path)), live, rtol=0, atol=1e-5)
+    assert len(np.unique(live, axis=0)) > 1
+
+
+def test_dqn_takes_its_best_allowed_flattened_choice(tmp_path):
+    env = sb3.make(scene(VECTOR, 0, (3, 2)), flatten_actions=True)
+    model = train(baselines.DQN, env, VECTOR)
+    env.close()
+    policy = ugb.load_onnx(ugb.export_onnx(model, env, tmp_path / "model.onnx"))
+    obs = np.random.default_rng(0).normal(size=(50, 8)).astype(np.float32) * 5
+    agents = np.arange(50), np.ones(50, bool)
+    assert (
+        policy.act(obs, None, *agents) @ [2, 1] == model.predict(obs, deterministic=True)[0]
+    ).all()
+    assert policy.act(obs, np.tile([0, 0, 1, 1, 0], (50, 1)), *agents).tolist() == [[2, 0]] * 50
+
+
+class Recurrent(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell, self.head = torch.nn.LSTM(8, 64), torch.nn.Linear(64, 7)
+
+    def forward(self, obs, memory):
+        state = memory[None, :, :64].contiguous(), memory[None, :, 64:].contiguous()
+        hidden, state = self.cell(obs[None], state)
+        output = self.head(hidden[0])
+        return (output[:, :2], output[:, 2:]), torch.cat(state, 2)[0]
+
+
+def export_recurrent(path):
+    torch.manual_seed(0)
+    build, module = scene(VECTOR, 2, (2, 3)), Recurrent()
+    with ugb.make_pool(build) as pool:
+        return build, module, ugb.export_onnx(module, pool, path, memory_size=128)
+
+
+def test_a_recurrent_module_keeps_a_memory_for_each_agent(tmp_path):
+    build, module, path = export_recurrent(tmp_path / "model.onnx")
+
+    def policy(obs, mask, memory, previous):
+        with torch.no_grad():
+            (values, scores), memory = module(torch.tensor(obs), torch.tensor(memory))
+        scores = np.where(mask, scores.numpy(), -np.inf)
+        choices = np.stack([scores[:, :2].argmax(1), scores[:, 2:].argmax(1)], 1)
+        return ugb.PolicyOutput((values.numpy(), choices), memory=memory.numpy())
+
+    def live(build, steps):
+        with ugb.make_pool(build, seed=1) as pool:
+            collector = ugb.Collector(pool, policy, max_length=1, memory=np.zeros(128, np.float32))
+            assert any(t.done for t in collector.collect(steps=3 * steps))
+
+    expected = sent_actions(build, live, 60)
+    np.testing.assert_allclose(sent_actions(build, by_file(path), 60), expected, rtol=0, atol=1e-5)
+
+
+def signature(path):
+    session = onnxruntime.InferenceSession(path)
+    zeros = {n.name: np.zeros((3, *n.shape[1:]), np.float32) for n in session.get_inputs()}
+    outputs = zip(session.get_outputs(), session.run(None, zeros), strict=True)
+    return {
+        **{n.name: (n.type, n.shape[1:]) for n in session.get_inputs()},
+        **{
+            n.name: (
+                n.type,
+                v.tolist() if "_actions" not in n.name and "recurrent" not in n.name else v.shape,
+            )
+            for n, v in outputs
+        },
+    }
+
+
+def test_r34_names_types_and_shapes_are_those_of_unitys_own_models(shared, tmp_path):
+    env = sb3.make(scene(VECTOR, 2))
+    ours = ugb.export_onnx(train(baselines.PPO, env, VECTOR), env, tmp_path / "ball.onnx")
+    env.close()
+    assert signature(ours) == signature(shared / "onnx/3DBall.onnx")
+    hybrid = signature(export_recurrent(tmp_path / "hybrid.onnx")[2])
+    theirs = signature(shared / "onnx/hybrid0vis8vec_2c_2_3d_v2_0.onnx")
+    assert {name: hybrid[name] for name in theirs} == theirs
+    assert hybrid.keys() - theirs.keys() == {
+        f"deterministic_{k}_actions" for k in ("continuous", "discrete")
+    }
+
+
+def test_unused_inputs_stay_and_constants_are_initializers(tmp_path):
+    class OneSensor(torch.nn.Module):
+        def forward(self, obs):
+            return obs["keys"] * 2
+
+    with ugb.make(scene(SEVERAL, 3)) as env:
+        model = onnx.load(ugb.export_onnx(OneSensor(), env, tmp_path / "model.onnx"))
+    assert [node.name for node in model.graph.input] == ["obs_0", "obs_1", "obs_2", "obs_3"]
+    assert [d.dim_value for d in model.graph.input[1].type.tensor_type.shape.dim] == [0, 3, 36, 40]
+    assert {"version_number", "memory_size"} <= {tensor.name for tensor in model.graph.initializer}
+    assert model.opset_import[0].version == 9
+
+
+class Branching(torch.nn.Module):
+    def forward(self, obs):
+        return obs[:, :2] if obs.min() > 0 else -obs[:, :2]
+
+
+class Unsupported(torch.nn.Module):
+    def forward(self, obs):
+        return torch.special.i0(obs[:, :2])
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        (torch.nn.Linear(8, 3), r"\(3, 3\).*\(3, 2\)"),
+        (Branching(), "acts differently"),
+        (Unsupported(), "i0"),
+    ],
+)
+def test_a_module_that_cannot_be_exported_is_refused_with_the_reason(tmp_path, model, words):
+    with ugb.make_vec(scene(VECTOR, 2)) as envs, pytest.raises(ValueError, match=words):
+        ugb.export_onnx(model, envs, tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_what_unity_could_not_repeat_is_refused(tmp_path):
+    env, path = sb3.make(scene(VECTOR, 2)), tmp_path / "model.onnx"
+    with pytest.raises(ValueError, match="RecurrentPPO cannot"):
+        ugb.export_onnx(RecurrentPPO("MlpLstmPolicy", env), env, path)
+    with pytest.raises(ValueError, match="stack frames"):
+        ugb.export_onnx(baselines.PPO("MlpPolicy", stacked := VecFrameStack(env, 2)), stacked, path)
+    with pytest.raises(ValueError, match="NormalizeObservation changes"):
+        ugb.export_onnx(torch.nn.Linear(8, 2), ugb.wrappers.NormalizeObservation(env.view), path)
+    env.close()
+
+
+UNITYS_OWN = {
+    "3DBall": (VECTOR, 2, ()),
+    "PushBlockCollab": (
+        [ugb.SensorSpec("g", (20, 20, 6), compressed=True), ugb.SensorSpec("v", (10,))],
+        0,
+        (7,),
+    ),
+    "hybrid0vis8vec_2c_2_3d_v2_0": (VECTOR, 2, (2, 3)),
+    "deterDiscrete1obs3action_v2_0": ([ugb.SensorSpec("v", (20,))], 0, (3,)),
+}
+
+
+@pytest.mark.parametrize("name", UNITYS_OWN)
+def test_unitys_own_models_play_as_others(shared, name):
+    build = scene(*UNITYS_OWN[name])
+    policy = pickle.loads(pickle.dumps(ugb.load_onnx(shared / f"onnx/{name}.onnx")))
+    with ugb.make(build, others=policy, flatten_actions=True, images="float") as env:
+        env.reset()
+        for _ in range(30):
+            if any(env.step(env.action_space.sample())[2:4]):
+                env.reset()
+    theirs = [a for a in build.launches[-1].actions if a.agent_id]
+    assert len(theirs) >= 60
+    assert any(any(a.continuous + a.discrete) for a in theirs)
+
+
+def test_a_model_that_does_not_fit_shows_both_shapes(shared, tmp_path):
+    policy = ugb.load_onnx(shared / "onnx/3DBall.onnx")
+    for build, words in [
+        ("mock:ball", r"\[\(8,\)\].*\[\(4,\)\]"),
+        (scene(VECTOR, 3), "2 continuous.*3 continuous"),
+    ]:
+        with ugb.make(build, others=policy) as env:
+            env.reset()
+            with pytest.raises(ugb.SceneMismatchError, match=words):
+                env.step(env.action_space.sample())
+    (tmp_path / "bad.onnx").write_text("not a model")
+    with pytest.raises(ugb.FileFormatError, match=r"bad\.onnx"):
+        ugb.load_onnx(tmp_path / "bad.onnx")

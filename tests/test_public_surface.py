@@ -1,0 +1,104 @@
+"""Released names and signatures must keep working, so a change to them has to be deliberate.
+
+After adding to the surface, run `python -m tests.test_public_surface` with every extra installed.
+"""
+
+import dataclasses
+import importlib
+import inspect
+from pathlib import Path
+
+import pytest
+
+from tests.support.extras import skipping_missing_extras
+from unity_gym_bridge.cli import main
+from unity_gym_bridge.envs.view import ViewOptions
+
+LISTING = Path(__file__).with_name("public_surface.txt")
+REFERENCE = Path(__file__).parents[1] / "docs/api.md"
+INTRODUCTION = (
+    "`help()` on a name gives its arguments, attributes and shapes. `**options` are\n"
+    "[the common options](options.md). The [integrations](libraries.md), [Ray](ray.md) and\n"
+    "[compat](migration.md) have their own pages.\n"
+    "`python -m tests.test_public_surface` writes this one."
+)
+ADAPTERS = ["gym", "minari", "ray", "rllib", "sb3", "tianshou", "torchrl"]
+MODULES = [
+    *(f"unity_gym_bridge{part}" for part in ("", ".mock", ".side_channels", ".wrappers")),
+    *(f"unity_gym_bridge{part}" for part in (".compat", ".compat.v0_15")),
+    *(f"unity_gym_bridge.integrations.{name}" for name in ADAPTERS),
+    "options and flags",
+]
+
+
+def signature(function):
+    """Without annotations, whose text depends on the versions installed."""
+    parameters = [
+        p.replace(annotation=p.empty, default=p.default if _is_plain(p.default) else ...)
+        for p in inspect.signature(function).parameters.values()
+    ]
+    return str(inspect.Signature(parameters)).replace("Ellipsis", "...")
+
+
+def _is_plain(default):
+    return default is inspect.Parameter.empty or type(default) in (
+        type(None),
+        bool,
+        int,
+        float,
+        str,
+    )
+
+
+def members(kind):
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("unity_gym_bridge")]
+    found = {name: value for base in reversed(ours) for name, value in vars(base).items()}
+    fields = [f.name for f in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    for name in sorted({*found, *fields}):
+        value = getattr(kind, name, None)
+        if name == "__init__" or not name.startswith("_"):
+            yield name + (signature(value) if inspect.isfunction(value) else "")
+
+
+def surface(module):
+    if module == "options and flags":
+        yield from (f"{module}: {name}=" for name in ViewOptions.__annotations__)
+        for name, command in main.commands.items():
+            yield from (f"{module}: ugb {name} {o}" for p in command.params for o in p.opts)
+        return
+    loaded = importlib.import_module(module)
+    for name in loaded.__all__:
+        value = getattr(loaded, name)
+        yield f"{module}: {name}" + (signature(value) if inspect.isfunction(value) else "")
+        if inspect.isclass(value):
+            yield from (f"{module}: {name}.{member}" for member in members(value))
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_it_is_as_listed(module):
+    listed = [line for line in LISTING.read_text().splitlines() if line.startswith(f"{module}: ")]
+    with skipping_missing_extras():
+        assert sorted(surface(module)) == listed
+
+
+def reference():
+    """docs/api.md, from the signatures and the first line of each docstring."""
+    lines = ["# API reference", "", INTRODUCTION]
+    for module in MODULES[:4]:
+        loaded = importlib.import_module(module)
+        lines += ["", f"## {module.replace('unity_gym_bridge', 'ugb')}", ""]
+        lines += ["| Name | Summary |", "|---|---|"]
+        for name in sorted(loaded.__all__, key=lambda name: (name[0].isupper(), name)):
+            if not inspect.ismodule(value := getattr(loaded, name)):
+                call = signature(value) if inspect.isfunction(value) else ""
+                lines.append(f"| `{name}{call}` | {inspect.getdoc(value).splitlines()[0]} |")
+    return "\n".join(lines) + "\n"
+
+
+def test_the_reference_is_current():
+    assert REFERENCE.read_text(encoding="utf-8") == reference()
+
+
+if __name__ == "__main__":
+    REFERENCE.write_text(reference(), encoding="utf-8")
+    LISTING.write_text("".join(f"{line}\n" for name in MODULES for line in sorted(surface(name))))

@@ -1,0 +1,90 @@
+"""Camera sensors as a video or as pictures."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unity_gym_bridge.core.arrays import Array
+from unity_gym_bridge.core.extras import needs_extra
+from unity_gym_bridge.envs.observations import as_frame
+from unity_gym_bridge.envs.view import RENDER_FPS
+from unity_gym_bridge.runtime.roster import Roster
+
+_MOST_AGENTS = 8
+_GAP = 2
+_NO_CAMERA = "This scene has shown no camera sensor, so there is no picture to save."
+
+
+def _cameras(tables: Sequence[Array]) -> list[int]:
+    return [index for index, table in enumerate(tables) if table.ndim == 4 and table.size]
+
+
+def save_frames(folder: Path, first_obs: Mapping[str, Sequence[Array]]) -> list[Path]:
+    """Write "<behavior>-<sensor index>.png" for each camera, from one agent's observation."""
+    from PIL import Image
+
+    frames = {
+        folder / f"{re.sub(r'[^A-Za-z0-9_=-]', '_', behavior)}-{index}.png": sensors[index][0]
+        for behavior, sensors in first_obs.items()
+        for index in _cameras(sensors)
+    }
+    if not frames:
+        raise ValueError(_NO_CAMERA)
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, image in frames.items():
+        Image.fromarray(as_frame(image)).save(path)
+    return list(frames)
+
+
+class Video:
+    """A row for each camera that the first frame has, and a column for each of its first agents."""
+
+    def __init__(self, path: Path) -> None:
+        with needs_extra("video"):
+            import imageio.v2 as imageio
+        if path.suffix.lower() not in (".mp4", ".gif"):
+            raise ValueError(f"--video takes a file that ends in .mp4 or .gif; got {path}.")
+        self._path, self._open = path, imageio.get_writer
+        self._writer: Any = None
+        self._rows: list[tuple[Roster, int, int]] = []
+
+    def add(self, rosters: Mapping[str, Roster]) -> None:
+        if self._writer is None:
+            self._start(rosters)
+        rows = [
+            np.hstack([_with_gap(as_frame(image)) for image in roster.obs[sensor][:agents]])
+            for roster, sensor, agents in self._rows
+        ]
+        width = max(row.shape[1] for row in rows)
+        frame = np.vstack(
+            [np.pad(row, ((0, 0), (0, width - row.shape[1]), (0, 0))) for row in rows]
+        )
+        # Sensors are small, and H.264 needs even sides.
+        self._writer.append_data(frame.repeat(2, axis=0).repeat(2, axis=1))
+
+    def close(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
+
+    def _start(self, rosters: Mapping[str, Roster]) -> None:
+        self._rows = [
+            (roster, sensor, min(roster.sanitizer.n_slots, _MOST_AGENTS))
+            for roster in rosters.values()
+            for sensor in _cameras(roster.obs)
+        ]
+        if not self._rows:
+            raise ValueError(_NO_CAMERA)
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        if self._path.suffix.lower() == ".gif":
+            self._writer = self._open(self._path, duration=1000 / RENDER_FPS, loop=0)
+        else:
+            self._writer = self._open(self._path, fps=RENDER_FPS, macro_block_size=2)
+
+
+def _with_gap(frame: Array) -> Array:
+    return np.pad(frame, ((0, _GAP), (0, _GAP), (0, 0)), constant_values=255)

@@ -1,0 +1,1 @@
+"""ONNX models, to and from Unity's contract."""

@@ -1,0 +1,54 @@
+"""What the exporter needs from a model, and that for a plain PyTorch module."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from unity_gym_bridge.core.actions import Actions, best_allowed
+from unity_gym_bridge.core.arrays import Array
+from unity_gym_bridge.envs.batches import each
+from unity_gym_bridge.envs.formats import Format
+
+
+class Network(torch.nn.Module):  # type: ignore[misc]
+    """A copy of a model on the CPU, in the spaces of its env.
+
+    `forward(obs, memory)` gives the continuous values, then a score for each choice of the env's
+    mask, as one (B, n) tensor, and the next memory.
+    """
+
+    knows_masks = True
+
+    def live(self, obs: Any, allowed: Array | None, memory: Array) -> tuple[Actions, Array]:
+        """What the user's own model does, by a path that shares no code with the graph."""
+        raise NotImplementedError
+
+
+class PlainNetwork(Network):
+    def __init__(self, module: Any, form: Format, *, recurrent: bool) -> None:
+        super().__init__()
+        self.module = copy.deepcopy(module).cpu().eval()
+        self._form, self._recurrent = form, recurrent
+
+    def forward(self, obs: Any, memory: Any) -> tuple[Any, Any]:
+        output, memory = self.module(obs, memory) if self._recurrent else (self.module(obs), memory)
+        if isinstance(output, Mapping):
+            output = output["continuous"], output["discrete"]
+        return torch.cat(list(output), 1) if isinstance(output, (tuple, list)) else output, memory
+
+    def live(self, obs: Any, allowed: Array | None, memory: Array) -> tuple[Actions, Array]:
+        with torch.no_grad():
+            tensors = each(lambda values: torch.tensor(values, dtype=torch.float32), obs)
+            output, after = (part.numpy() for part in self(tensors, torch.tensor(memory)))
+        actions, size = self._form.actions, self._form.actions.spec.continuous_size
+        if allowed is not None and actions.joins_branches:
+            best = np.where(actions.batch_mask(allowed), output, -np.inf).argmax(axis=1)
+            return actions.decode(best, (len(best),), allowed), after
+        return Actions(
+            output[:, :size], best_allowed(actions.spec, output[:, size:], allowed)
+        ), after
