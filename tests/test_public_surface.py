@@ -3,9 +3,11 @@
 After adding to the surface, run `python -m tests.test_public_surface` with every extra installed.
 """
 
+import contextlib
 import dataclasses
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 import pytest
@@ -23,11 +25,19 @@ INTRODUCTION = (
     "`python -m tests.test_public_surface` writes this one."
 )
 ADAPTERS = ["gym", "minari", "ray", "rllib", "sb3", "tianshou", "torchrl"]
+# Classes that users are handed, and need not import.
+RETURNED = {
+    "unity_gym_bridge.envs.aec": ["UnityAECEnv"],
+    "unity_gym_bridge.envs.parallel": ["UnityParallelEnv"],
+    "unity_gym_bridge.export.policy": ["OnnxPolicy"],
+    "unity_gym_bridge.mock.launch": ["Launch", "ReceivedAction"],
+}
 MODULES = [
     *(f"unity_gym_bridge{part}" for part in ("", ".mock", ".side_channels", ".wrappers")),
     *(f"unity_gym_bridge{part}" for part in (".compat", ".compat.v0_15")),
     *(f"unity_gym_bridge.integrations.{name}" for name in ADAPTERS),
     "options and flags",
+    *RETURNED,
 ]
 
 
@@ -54,6 +64,12 @@ def members(kind):
     ours = [base for base in kind.__mro__ if base.__module__.startswith("unity_gym_bridge")]
     found = {name: value for base in reversed(ours) for name, value in vars(base).items()}
     fields = [f.name for f in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    if ours and inspect.isfunction(found.get("__init__")) and not fields:
+        # What the constructor sets, which no class attribute shows.
+        with contextlib.suppress(OSError):
+            fields = re.findall(
+                r"self\.([a-z]\w*)(?:: [^=\n]+)? = ", inspect.getsource(found["__init__"])
+            )
     for name in sorted({*found, *fields}):
         value = getattr(kind, name, None)
         if name == "__init__" or not name.startswith("_"):
@@ -66,8 +82,10 @@ def surface(module):
         for name, command in main.commands.items():
             yield from (f"{module}: ugb {name} {o}" for p in command.params for o in p.opts)
         return
+    if ".envs." in module:
+        pytest.importorskip("pettingzoo", "1.24")
     loaded = importlib.import_module(module)
-    for name in loaded.__all__:
+    for name in RETURNED.get(module) or loaded.__all__:
         value = getattr(loaded, name)
         yield f"{module}: {name}" + (signature(value) if inspect.isfunction(value) else "")
         if inspect.isclass(value):

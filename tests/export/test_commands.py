@@ -70,3 +70,14 @@ def test_run_refuses_a_model_that_does_not_fit(shared):
     done = run("run", "mock:ball", "--policy", shared / "onnx/3DBall.onnx")
     assert done.returncode == 1
     assert re.search(r"\(8,\).*\(4,\)", done.stderr)
+    done = run(
+        "run",
+        "mock:ball",
+        "--steps",
+        2,
+        "--policy",
+        shared / "onnx/3DBall.onnx",
+        "--behavior",
+        "Bal",
+    )
+    assert (done.returncode, "has only ['Ball?team=0']" in done.stderr) == (1, True)

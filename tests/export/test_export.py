@@ -215,8 +215,10 @@ def test_what_unity_could_not_repeat_is_refused(tmp_path):
     env, path = sb3.make(scene(VECTOR, 2)), tmp_path / "model.onnx"
     with pytest.raises(ValueError, match="RecurrentPPO cannot"):
         ugb.export_onnx(RecurrentPPO("MlpLstmPolicy", env), env, path)
-    with pytest.raises(ValueError, match="stack frames"):
+    with pytest.raises(ValueError, match="VecFrameStack changes"):
         ugb.export_onnx(baselines.PPO("MlpPolicy", stacked := VecFrameStack(env, 2)), stacked, path)
+    with pytest.raises(ValueError, match="VecNormalize changes"):
+        ugb.export_onnx(torch.nn.Linear(8, 2), VecNormalize(env), path)
     with pytest.raises(ValueError, match="NormalizeObservation changes"):
         ugb.export_onnx(torch.nn.Linear(8, 2), ugb.wrappers.NormalizeObservation(env.view), path)
     env.close()

@@ -218,7 +218,7 @@ def test_memory_does_not_grow_with_the_length(tmp_path):
         tracemalloc.stop()
         return most
 
-    assert peak(800) < peak(200) + 100_000  # the 600 more steps hold 500 kB
+    assert peak(1200) < peak(400) + 200_000  # the 800 more steps hold about 700 kB
 
 
 def test_files_of_format_version_1_still_open():

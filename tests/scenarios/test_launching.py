@@ -186,3 +186,10 @@ def test_a_forked_child_can_neither_step_nor_close_its_parents_player(tmp_path):
             assert process.exitcode == 0
         assert env.step(0)[1] == pytest.approx(-0.01)
         assert env.counts.transitions == 1
+
+
+@pytest.mark.parametrize("mode", [None, "human"])
+def test_human_mode_turns_graphics_on(tmp_path, mode):
+    with ugb.make(mock.write_build("line", tmp_path), render_mode=mode):
+        words = [word for child in psutil.Process().children(True) for word in child.cmdline()]
+    assert ("-nographics" in words) == (mode is None)

@@ -32,7 +32,7 @@ class _Commands(click.Group):
             warnings.showwarning = lambda message, *_, **__: notify(f"Warning: {message}")
             try:
                 return super().invoke(ctx)
-            except (UnityError, ValueError, FileExistsError, ImportError) as error:
+            except (UnityError, ValueError, OSError, ImportError) as error:
                 notify(f"Error: {error}")
                 ctx.exit(1)
             except KeyboardInterrupt:

@@ -45,6 +45,8 @@ def inspect_command(
     seconds. Play for longer if agents appear late.
     """
     limits: dict[str, Any] = {}
+    if frames is not None:
+        options["graphics"] = True
     if steps is not None or seconds is not None:
         limits = {"steps": steps or sys.maxsize, "seconds": seconds}
     with stderr.status("Inspecting"), _showing_stages():

@@ -57,7 +57,7 @@ def run_command(
 
     Every agent of every behavior plays. Ctrl-C stops early and prints the results so far.
     """
-    settings = Settings(options)
+    settings = Settings(options if video is None else {**options, "graphics": True})
     play = RandomPolicy(settings)
     if behavior is not None and policy is None:
         raise click.UsageError("--behavior says whom --policy plays, so it needs that too.")
@@ -80,7 +80,6 @@ def run_command(
             group_reward="separate",
         )
     with closing(pool), closing(film) if film else nullcontext():
-        pool.expect_behaviors([] if behavior is None else [behavior])
         rosters = pool.seats[0].rosters
         boards: dict[str, Scoreboard] = defaultdict(Scoreboard)
         link = pool.seats[0].link
@@ -118,6 +117,8 @@ def run_command(
         except KeyboardInterrupt:
             report()
             raise
+        if behavior is not None and not matching(behavior, list(rosters)):
+            raise ValueError(f"--behavior is {behavior!r}, but the scene has only {list(rosters)}.")
         report()
 
 

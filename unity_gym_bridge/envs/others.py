@@ -92,10 +92,10 @@ class Others:
             if allowed is None:
                 return idle
             return Actions(idle.continuous, best_allowed(spec, allowed, None))
-        if hasattr(policy, "act_on_sensors"):  # a model from load_onnx
+        if hasattr(policy, "_act_on_sensors"):  # a model from load_onnx
             sensors = [table[slots] for table in roster.obs]
             agents = self._number(roster, slots, first)
-            chosen: Actions = policy.act_on_sensors(
+            chosen: Actions = policy._act_on_sensors(
                 roster.behavior, roster.spec, sensors, allowed, *agents
             )
             return chosen

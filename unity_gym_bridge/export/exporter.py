@@ -6,16 +6,9 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from unity_gym_bridge.core.actions import random_actions
 from unity_gym_bridge.core.arguments import check_count
-from unity_gym_bridge.core.arrays import Array
 from unity_gym_bridge.core.extras import needs_extra
-from unity_gym_bridge.core.specs import BehaviorSpec
-from unity_gym_bridge.envs.formats import Format
 from unity_gym_bridge.envs.view import View
-from unity_gym_bridge.envs.wrappers import FlattenObservation, NormalizeObservation
 from unity_gym_bridge.export.contract import tensors_for
 from unity_gym_bridge.export.policy import OnnxPolicy
 from unity_gym_bridge.runtime.control import only_match
@@ -23,7 +16,19 @@ from unity_gym_bridge.runtime.control import only_match
 if TYPE_CHECKING:
     from unity_gym_bridge.export.networks import Network
 
-TOLERANCE = 1e-5
+# Wrappers that a network would be exported without. An SB3 model's VecNormalize goes inside it.
+_CHANGING_WRAPPERS = {
+    "ActionWrapper",
+    "FlattenObservation",
+    "FrameStackObservation",
+    "Hierarchy",
+    "NormalizeObservation",
+    "ObservationWrapper",
+    "VecFrameStack",
+    "VectorActionWrapper",
+    "VectorHierarchy",
+    "VectorObservationWrapper",
+}
 
 
 def export_onnx(
@@ -58,8 +63,9 @@ def export_onnx(
     with needs_extra("onnx"):
         from unity_gym_bridge.export.graph import build_model
         from unity_gym_bridge.export.networks import PlainNetwork
+        from unity_gym_bridge.export.verification import check_shapes, compare
     memory_size = check_count("memory_size", memory_size, 0)
-    view = _find_view(env)
+    view = _find_view(env, plain=isinstance(model, torch.nn.Module))
     name = _choose_behavior(view, behavior)
     spec, form = view.behavior_specs[name], view._format(name)
     network: Network
@@ -75,9 +81,9 @@ def export_onnx(
             f"got {type(model).__name__}."
         )
     try:
-        _check_shapes(network, spec, form, memory_size)
+        check_shapes(network, spec, form, memory_size)
         data = build_model(network, spec, form, tensors_for(spec, memory_size))
-        _compare(OnnxPolicy(data, os.fspath(path)), network, spec, form, memory_size)
+        compare(OnnxPolicy(data, os.fspath(path)), network, spec, form, memory_size)
     except Exception as error:  # from the user's module, PyTorch, onnx or onnxruntime
         raise ValueError(
             f"{type(model).__name__} cannot be exported for {name!r}: {error}"
@@ -88,14 +94,12 @@ def export_onnx(
     return path
 
 
-def _find_view(env: Any) -> View:
+def _find_view(env: Any, *, plain: bool) -> View:
     layer = env
     while not isinstance(layer, View):
         kind = type(layer)
-        changes = isinstance(layer, (FlattenObservation, NormalizeObservation)) or any(
-            base.__name__ in ("ObservationWrapper", "VectorObservationWrapper", "ActionWrapper")
-            for base in kind.__mro__
-        )
+        changes = any(base.__name__ in _CHANGING_WRAPPERS for base in kind.__mro__)
+        changes |= plain and getattr(layer, "__dict__", {}).get("norm_obs", False)
         if changes:
             raise ValueError(
                 f"{kind.__name__} changes what the model sees or does, and Unity would not. Put "
@@ -116,65 +120,3 @@ def _choose_behavior(view: View, behavior: str | None) -> str:
     if name is None:
         raise ValueError(f"The env controls {names}. Say which the model plays, with behavior=.")
     return name
-
-
-def _sample_sensors(
-    spec: BehaviorSpec, form: Format, n: int, rng: np.random.Generator
-) -> list[Array]:
-    return [
-        rng.integers(0, 256, (n, *sensor.shape), np.uint8)
-        if index in form.observations.uint8_sensors
-        else rng.uniform(-(len(sensor.shape) < 3), 1, (n, *sensor.shape)).astype(np.float32)
-        for index, sensor in enumerate(spec.sensors)
-    ]
-
-
-def _check_shapes(network: Network, spec: BehaviorSpec, form: Format, memory_size: int) -> None:
-    import torch
-
-    sensors = [torch.zeros(3, *sensor.shape) for sensor in spec.sensors]
-    output, memory = network(form.observations.pack(sensors, (3,)), torch.zeros(3, memory_size))
-    mask = form.batch_mask(np.ones((1, sum(spec.actions.discrete_branches)), np.int8))
-    assert mask is not None
-    found = tuple(output.shape), tuple(memory.shape)
-    expected = (3, spec.actions.continuous_size + mask.shape[1]), (3, memory_size)
-    if found != expected:
-        raise ValueError(
-            f"for 3 agents its output and memory have the shapes {found}, but {spec.actions} need "
-            f"{expected}."
-        )
-
-
-def _compare(
-    exported: OnnxPolicy, network: Network, spec: BehaviorSpec, form: Format, memory_size: int
-) -> None:
-    """Play both on random observations, at several batch sizes, and carrying memory along."""
-    rng = np.random.default_rng(0)
-    for n in (1, 5, 16):
-        memory: Array = np.zeros((n, memory_size), np.float32)
-        for step in range(3):
-            sensors = _sample_sensors(spec, form, n, rng)
-            allowed = _sample_mask(spec, n, rng, forbid=network.knows_masks)
-            live, memory = network.live(form.observations.pack(sensors, (n,)), allowed, memory)
-            first = np.full(n, step == 0)
-            found = exported.act_on_sensors("", spec, sensors, allowed, np.arange(n), first)
-            close = np.allclose(found.continuous, live.continuous, rtol=TOLERANCE, atol=TOLERANCE)
-            if not close or (found.discrete != live.discrete).any():
-                gap = np.abs(found.continuous - live.continuous).max(initial=0)
-                raise ValueError(
-                    f"the file acts differently from the model: continuous values differ by up to "
-                    f"{gap:.2g}, and {(found.discrete != live.discrete).sum()} choices differ. The "
-                    "model must be deterministic, and must not branch on values or the batch size."
-                )
-
-
-def _sample_mask(
-    spec: BehaviorSpec, n: int, rng: np.random.Generator, *, forbid: bool
-) -> Array | None:
-    if not spec.actions.discrete_branches:
-        return None
-    allowed = (rng.random((n, sum(spec.actions.discrete_branches))) >= 0.4 * forbid).astype(np.int8)
-    starts = [branch.start for branch in spec.actions.branch_slices]
-    one_each = random_actions(spec.actions, n, None, rng).discrete + starts
-    np.put_along_axis(allowed, one_each, 1, axis=1)
-    return allowed

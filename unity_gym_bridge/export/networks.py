@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,10 @@ class Network(torch.nn.Module):  # type: ignore[misc]
 
     knows_masks = True
 
+    def typical(self, sensors: list[Array]) -> list[Array]:
+        """Move random observations to where the model expects them."""
+        return sensors
+
     def live(self, obs: Any, allowed: Array | None, memory: Array) -> tuple[Actions, Array]:
         """What the user's own model does, by a path that shares no code with the graph."""
         raise NotImplementedError
@@ -37,8 +40,6 @@ class PlainNetwork(Network):
 
     def forward(self, obs: Any, memory: Any) -> tuple[Any, Any]:
         output, memory = self.module(obs, memory) if self._recurrent else (self.module(obs), memory)
-        if isinstance(output, Mapping):
-            output = output["continuous"], output["discrete"]
         return torch.cat(list(output), 1) if isinstance(output, (tuple, list)) else output, memory
 
     def live(self, obs: Any, allowed: Array | None, memory: Array) -> tuple[Actions, Array]:

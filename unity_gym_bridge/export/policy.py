@@ -71,7 +71,7 @@ class OnnxPolicy:
                 "before ML-Agents 2.2 need deterministic=False."
             )
         self._takes_mask = "action_masks" in shapes
-        self._memories: dict[int, Array] = {}
+        self._memories: dict[str | None, dict[int, Array]] = {}
 
     def act(self, obs: Any, mask: Array | None, slots: IntArray, first: BoolArray) -> Any:
         """Act in a view's default spaces, as `evaluate` and `Collector` call a policy."""
@@ -88,13 +88,13 @@ class OnnxPolicy:
                 f"The model {self._name} has {self._actions}, but the mask has {mask.shape[1]} "
                 "choices. Check the behavior, and leave flatten_actions off."
             )
-        continuous, discrete = self._run(given, mask, slots, first)
+        continuous, discrete = self._run(None, given, mask, slots, first)
         choices = discrete[:, 0] if discrete.shape[1] == 1 else discrete
         if len(self._outputs) == 2:
             return {"continuous": continuous, "discrete": choices}
         return continuous if "continuous" in self._outputs else choices
 
-    def act_on_sensors(
+    def _act_on_sensors(
         self,
         behavior: str,
         spec: BehaviorSpec,
@@ -109,7 +109,7 @@ class OnnxPolicy:
             raise SceneMismatchError(
                 f"The model {self._name} has {self._actions}, but {behavior!r} has {spec.actions}."
             )
-        return self._run(sensors, allowed, slots, first)
+        return self._run(behavior, sensors, allowed, slots, first)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _load_again, self._arguments
@@ -122,8 +122,15 @@ class OnnxPolicy:
             )
 
     def _run(
-        self, sensors: Sequence[Array], allowed: Array | None, slots: IntArray, first: BoolArray
+        self,
+        caller: str | None,
+        sensors: Sequence[Array],
+        allowed: Array | None,
+        slots: IntArray,
+        first: BoolArray,
     ) -> Actions:
+        # One model can play both sides, and each side numbers its agents for itself.
+        memories = self._memories.setdefault(caller, {})
         n, wanted = len(slots), dict(self._outputs)
         feed = {f"obs_{index}": values for index, values in enumerate(model_inputs(sensors))}
         if self._takes_mask:
@@ -133,12 +140,10 @@ class OnnxPolicy:
             wanted["memory"] = "recurrent_out"
             feed["recurrent_in"] = np.zeros((n, 1, self._memory_size), np.float32)
             for row in np.flatnonzero(~first):
-                feed["recurrent_in"][row] = self._memories.get(slots[row], 0)
+                feed["recurrent_in"][row] = memories.get(slots[row], 0)
         found = dict(zip(wanted, self._session.run(list(wanted.values()), feed), strict=True))
         if self._memory_size:
-            self._memories.update(
-                zip(slots.tolist(), map(np.copy, found.pop("memory")), strict=True)
-            )
+            memories.update(zip(slots.tolist(), map(np.copy, found.pop("memory")), strict=True))
         return check_actions(self._actions, found, (n,))
 
 

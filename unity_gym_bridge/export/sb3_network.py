@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from unity_gym_bridge.core.actions import Actions
 from unity_gym_bridge.core.arrays import Array
-from unity_gym_bridge.envs.batches import each
 from unity_gym_bridge.envs.formats import Format
 from unity_gym_bridge.export.networks import Network
 
@@ -36,7 +34,7 @@ class SB3Network(Network):
         self._renamed = dict(getattr(env, "sensor_keys", None) or {})
         normalizer = unwrap_vec_normalize(env) or model.get_vec_normalize_env()
         self._normalizer = normalizer if normalizer and normalizer.norm_obs else None
-        ours = self._parts(self._rename(copy.copy(_spaces(form.observations.space))))
+        ours = self._parts(self._rename(_spaces(form.observations.space)))
         self._theirs = self._parts(_spaces(model.observation_space))
         # SB3 turns images channel first by itself.
         fits = ours.keys() == self._theirs.keys() and all(
@@ -64,6 +62,15 @@ class SB3Network(Network):
         if isinstance(self._form.actions.space, spaces.Box):
             output = torch.tanh(output) if policy.squash_output else output.clamp(-1, 1)
         return output, memory
+
+    def typical(self, sensors: list[Array]) -> list[Array]:
+        # Far from their mean, normalized values would all be clipped, and prove nothing.
+        moments = self._parts(self._normalizer.obs_rms) if self._normalizer else {}
+        for key, index in self._form.observations.sensor_indices.items():
+            own = moments.get(None, moments.get(self._renamed.get(key, key)))
+            if own is not None and sensors[index].dtype == np.float32:
+                sensors[index] = (own.mean + np.sqrt(own.var) * sensors[index]).astype(np.float32)
+        return sensors
 
     def live(self, obs: Any, allowed: Array | None, memory: Array) -> tuple[Actions, Array]:
         obs = self._rename(obs)
@@ -100,4 +107,4 @@ class SB3Network(Network):
 
 
 def _spaces(space: spaces.Space[Any]) -> Any:
-    return each(lambda box: box, space.spaces if isinstance(space, spaces.Dict) else space)
+    return dict(space.spaces) if isinstance(space, spaces.Dict) else space
