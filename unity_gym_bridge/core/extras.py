@@ -13,7 +13,7 @@ def needs_extra(extra: str) -> Iterator[None]:
         yield
     except ImportError as error:
         raise ImportError(
-            f'{error}. This needs the "{extra}" extra: pip install "unity-gym-bridge[{extra}]", or '
-            f'in a clone, pip install ".[{extra}]".',
+            f'{error}. This needs the "{extra}" extra. In a clone: pip install ".[{extra}]". '
+            f'Elsewhere, with the package installed: pip install "unity-gym-bridge[{extra}]".',
             name=error.name,
         ) from error
