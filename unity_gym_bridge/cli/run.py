@@ -138,9 +138,9 @@ def _show_split(steps: int, waited: float, stepping: float) -> None:
         f"A step takes {_number(1000 * stepping / steps)} ms: {unity:.0%} in Unity and gRPC, "
         f"{1 - unity:.0%} in the bridge."
     )
-    if unity > 0.5:
+    if unity > 0.65:
         say("Unity is the slower side: more players, or more agents in the scene, would help.")
-    else:
+    elif unity < 0.35:
         say(
             "The bridge is the slower side: more agents in the scene help, but more players hardly."
         )
