@@ -93,7 +93,9 @@ def cluster(loopback_network):
 def test_collection_survives_a_lost_node_and_a_lost_actor(cluster, tmp_path):
     cluster, node = cluster
     build = ugb.mock.write_build("line", tmp_path)
-    with reporting_workers(build, address=cluster.address) as workers:
+    # Each node has one CPU, so this forces what Ray's spreading only tries.
+    one_a_node = {"num_cpus": 1}
+    with reporting_workers(build, address=cluster.address, actor_options=one_a_node) as workers:
         reports = [next_of(workers, index) for index in (0, 1)]
         assert [report["seed"] for report in reports] == [10, 11]
         assert [report["actions"] for report in reports] == [{LEFT}, {LEFT}]
@@ -109,9 +111,10 @@ def test_collection_survives_a_lost_node_and_a_lost_actor(cluster, tmp_path):
 
         processes = processes_of(reports[far], build)
         cluster.remove_node(node)
+        spare = cluster.add_node(num_cpus=1, object_store_memory=100 * 2**20)
         with pytest.warns(ugb.UnityWarning, match=f"Worker {far} was lost"):
             new = next_of(workers, far, version=1)
-        assert (new["actions"], new["seed"], new["node"]) == ({RIGHT}, 12, reports[near]["node"])
+        assert (new["actions"], new["seed"], new["node"]) == ({RIGHT}, 12, spare.node_id)
         assert_ended(processes)
 
         processes = processes_of(reports[near], build)

@@ -60,6 +60,7 @@ def test_it_has_the_peers_spec_and_spaces(peer, build, name):
     path, args = peer / f"{build}.x86_64", ["--scene", name]
     spec = ugb.inspect(path, args=args, steps=10 if name == "big" else 300, seed=0)
     assert ugb.inspect(mock.like(spec), steps=40, seed=0) == spec
+    pytest.importorskip("pettingzoo", "1.24")
     with (
         ugb.make_parallel(path, args=args, spec=spec) as theirs,
         ugb.make_parallel(mock.like(spec)) as ours,
