@@ -189,7 +189,7 @@ def test_a_file_cut_or_changed_anywhere_plays_a_true_part_and_then_says_so(tmp_p
 @pytest.mark.parametrize(
     ("data", "words"),
     [
-        (gzip.compress(b"other"), "not a recording"),
+        (gzip.compress(b"other", mtime=0), "not a recording"),
         (b"UGBREC\r\n\x02\x00", "format version 2.*Upgrade"),
         (b"UGBREC\n\x01\x00\x1f\x8b", "line ends"),
         (None, "Cannot open"),
