@@ -14,35 +14,10 @@ from tianshou.algorithm.algorithm_base import Policy
 from tianshou.data import Batch, Collector, VectorReplayBuffer
 
 import unity_gym_bridge as ugb
-from tests.support.ledger import Body, Generated, Ledger
+from tests.support.ledger import Generated, check_transitions
 from tests.support.scripted import Script, ask, end, floats
 from unity_gym_bridge.integrations.tianshou import make
 from unity_gym_bridge.mock.scenes.line import Walker
-
-
-@pytest.fixture(params=["box", "dict"])
-def truth(request, monkeypatch):
-    """Gives the ledger's bodies one sensor or two, and reads the truth from an observation."""
-    if request.param == "box":
-        return np.asarray
-    observe, sensors = Body.observe, [ugb.SensorSpec(name, (6,)) for name in ("a", "b")]
-    monkeypatch.setattr(Body, "spec", ugb.BehaviorSpec(sensors, ugb.ActionSpec(1)))
-    monkeypatch.setattr(Body, "observe", lambda body: [observe(body)] * 2)
-    return lambda obs: np.asarray(obs["b"])
-
-
-def check_transitions(scene, *columns):
-    ledger, ends = Ledger.of_scene(scene), set()
-    for obs, action, reward, after, terminated, truncated in zip(*columns, strict=True):
-        episode = int(obs[5]), int(obs[0]), int(obs[1])
-        taken = ledger.actions[episode]
-        assert taken[int(obs[2])] == action
-        assert after.tolist() == [*obs[:2], obs[2] + 1, action, obs[4] + reward, obs[5]]
-        last = episode in ledger.ends and after[2] == len(taken)
-        cut = last and ledger.ends[episode][1]
-        assert (terminated, truncated) == (last and not cut, cut)
-        ends.add((bool(terminated), bool(truncated)))
-    assert len(ends) == 3
 
 
 def test_autoreset_mode_is_refused():

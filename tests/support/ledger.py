@@ -262,3 +262,18 @@ class Tape:
 
 def _episode(obs):
     return int(obs[5]) if len(obs) > 4 else 0, int(obs[0]), int(obs[1])
+
+
+def check_transitions(scene, *columns):
+    """Check the columns of a library's buffer against the ledger of a generated scene."""
+    ledger, ends = Ledger.of_scene(scene), set()
+    for obs, action, reward, after, terminated, truncated in zip(*columns, strict=True):
+        episode = int(obs[5]), int(obs[0]), int(obs[1])
+        taken = ledger.actions[episode]
+        assert taken[int(obs[2])] == action
+        assert after.tolist() == [*obs[:2], obs[2] + 1, action, obs[4] + reward, obs[5]]
+        last = episode in ledger.ends and after[2] == len(taken)
+        cut = last and ledger.ends[episode][1]
+        assert (terminated, truncated) == (last and not cut, cut)
+        ends.add((bool(terminated), bool(truncated)))
+    assert len(ends) == 3
