@@ -47,6 +47,12 @@ class View:
         return MappingProxyType(self._pool.behavior_specs)
 
     @property
+    def package_version(self) -> str:
+        """The version of the build's ML-Agents package, such as "2.0.1"; "" if it gave none."""
+        # A player that is being relaunched has not said it yet.
+        return max(seat.link.connection.package_version for seat in self._pool.seats)
+
+    @property
     def parameters(self) -> Parameters:
         """The environment parameters that are set, and the same, in all players."""
         first, *rest = (seat.parameters for seat in self._pool.seats)
@@ -61,9 +67,10 @@ class View:
     def set_parameters(
         self, values: Parameters, players: int | Iterable[int] | None = None
     ) -> None:
-        """Send environment parameters with the next step, without a reset.
+        """Send environment parameters with the next step or reset.
 
-        They last through resets and restarts. Most games read them when an episode begins.
+        Most games read them when an episode begins, so a `reset` that comes first resets Unity.
+        They last through resets and restarts.
 
         Args:
             values: Numbers or samplers, by name.
