@@ -32,6 +32,14 @@ def test_launch_options_reach_the_player(ugb, tmp_path):
     assert "Mock player" in log.read_text()
 
 
+def test_engine_settings_can_be_set_or_left_to_the_game(ugb):
+    flags = ["--engine", " Quality-Level = 2", "--engine", "capture_frame_rate=None"]
+    ugb("run", scene := mock.load("line"), "--steps", 1, "--graphics", *flags)
+    expected = {"quality_level": 2, "time_scale": 20, "target_frame_rate": -1}
+    assert scene.launches[-1].engine == expected
+    assert "no engine setting 'speed'" in ugb("run", scene, "--engine", "speed=2", code=1).err
+
+
 def test_parameters_may_have_spaces(ugb):
     scene = mock.load("line")
     ugb("run", scene, "--steps", 1, "--parameter", " reach = 3 ", "--parameter", "wind speed=-.5")

@@ -39,7 +39,7 @@ def test_only_the_lost_players_episodes_are_truncated(fault):
                 assert not rewards[12:].any()
         assert (envs.counts.restarts, envs.counts.abandoned, holds(envs.counts)) == (1, 12, True)
     _, lost, new = scene.launches
-    assert (new.parameters, new.engine) == ({"a": 1, "slope": 0.5}, {"time_scale": 7})
+    assert (new.parameters, new.engine["time_scale"]) == ({"a": 1, "slope": 0.5}, 7)
     assert lost.closed
     assert new.seed not in (5, 6)
 

@@ -190,7 +190,7 @@ def test_a_file_cut_or_changed_anywhere_plays_a_true_part_and_then_says_so(tmp_p
     ("data", "words"),
     [
         (gzip.compress(b"other", mtime=0), "not a recording"),
-        (b"UGBREC\r\n\x02\x00", "format version 2.*Upgrade"),
+        (b"UGBREC\r\n\x03\x00", "format version 3.*Upgrade"),
         (b"UGBREC\n\x01\x00\x1f\x8b", "line ends"),
         (None, "Cannot open"),
     ],
@@ -232,3 +232,17 @@ def test_files_of_format_version_1_still_open():
         assert envs.pop_stats()["reached_goal"].count == sum(step[2].sum() for step in steps) == 6
     assert first.tolist() == [[0.25, -1.0], [0.0, 1.0]]
     assert sum(step[1] for step in steps) == pytest.approx([-1.12, -1.12])
+
+
+@pytest.mark.parametrize(("version", "lengths"), [(1, [3, 2, 4]), (2, [2, 4, 2])])
+def test_a_recording_plays_under_the_reset_rule_of_its_format(version, lengths, tmp_path):
+    def play(file, **options):
+        with ugb.make(f"playback:{file}", **options) as env:
+            for reach in (2, 3, 2):
+                env.set_parameters({"reach": reach})
+                env.reset()
+                yield next(n for n in range(1, 9) if any(env.step(2)[2:4]))
+
+    copy = tmp_path / "copy.ugbrec"
+    assert list(play(FIXTURES / f"line-v{version}-parameters.ugbrec", record=copy)) == lengths
+    assert list(play(copy)) == lengths

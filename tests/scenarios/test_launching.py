@@ -134,20 +134,6 @@ def test_messages_queued_before_opening_reach_each_new_player():
     assert channel.get_and_clear_received_messages() == [b"set-up", b"set-up", b"once", b"set-up"]
 
 
-@pytest.mark.parametrize(
-    ("options", "engine"),
-    [
-        ({}, {"time_scale": 20}),
-        ({"time_scale": 5}, {"time_scale": 5}),
-        ({"time_scale": None}, {}),
-        ({"engine": {"time_scale": 2, "quality_level": 3}}, {"time_scale": 2, "quality_level": 3}),
-    ],
-)
-def test_r30_only_the_engine_settings_asked_for_are_sent(options, engine):
-    ugb.make(scene := mock.load("line"), **options).close()
-    assert scene.launches[-1].engine == engine
-
-
 def test_r35_importing_needs_no_network_and_leaves_no_files(tmp_path):
     script = """
         import importlib, pkgutil, sys

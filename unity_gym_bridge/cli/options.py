@@ -61,11 +61,24 @@ def _player_options() -> list[click.Option]:
         option("--graphics", is_flag=True, help="Open a window and render. Cameras need this."),
         option("--time-scale", type=float, help="Game speed; 1 is real time. Default: 20."),
         option(
+            "--engine",
+            multiple=True,
+            metavar="NAME=NUMBER",
+            callback=_read_numbers,
+            help="Set an engine setting, such as capture_frame_rate=30, or leave it to the game "
+            "with NAME=none. Can be repeated.",
+        ),
+        option(
+            "--game-errors",
+            type=click.Choice(["warn", "raise", "ignore"], case_sensitive=False),
+            help="What to do at an exception in the game. Default: warn.",
+        ),
+        option(
             "--parameter",
             "parameters",
             multiple=True,
             metavar="NAME=NUMBER",
-            callback=_read_parameters,
+            callback=_read_numbers,
             help="Set an environment parameter. Can be repeated.",
         ),
         option("--port", type=int, help='Default: a free port, or 5004 for "editor".'),
@@ -88,22 +101,26 @@ def _player_options() -> list[click.Option]:
     ]
 
 
-def _read_parameters(
+def _read_numbers(
     ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]
-) -> dict[str, float]:
-    parameters = {}
+) -> dict[str, float | None]:
+    is_engine = option.name == "engine"
+    example = "quality_level=2" if is_engine else "size=2.5"
+    numbers: dict[str, float | None] = {}
     for pair in pairs:
         name, _, number = (part.strip() for part in pair.rpartition("="))
-        problem = click.BadParameter(f"expected NAME=NUMBER, such as size=2.5; got {pair!r}.")
+        problem = click.BadParameter(f"expected NAME=NUMBER, such as {example}; got {pair!r}.")
         if not name:
             raise problem
-        if name in parameters:
+        if is_engine:  # these names are ours, while a parameter's is the game's, to the letter
+            name = name.lower().replace("-", "_")
+        if name in numbers:
             raise click.BadParameter(f"{name!r} is set twice. Give it once.")
         try:
-            parameters[name] = float(number)
+            numbers[name] = None if is_engine and number.lower() == "none" else float(number)
         except ValueError:
             raise problem from None
-    return parameters
+    return numbers
 
 
 def _read_launcher(ctx: click.Context, option: click.Parameter, command: str | None) -> list[str]:

@@ -15,6 +15,7 @@ from unity_gym_bridge.core import errors
 from unity_gym_bridge.core.actions import Actions, check_actions
 from unity_gym_bridge.core.specs import BehaviorSpec
 from unity_gym_bridge.core.step_result import BatchedStepResult
+from unity_gym_bridge.protocol.engine import TRAINER_SETTINGS
 from unity_gym_bridge.protocol.side_channels import IncomingMessage, ids
 from unity_gym_bridge.runtime.builds import resolve_build
 from unity_gym_bridge.runtime.options import SEED_RANGE, PlayerOptions, Settings
@@ -62,7 +63,7 @@ class Session:
                 args=args or (),
                 side_channels=side_channels or (),
                 num_areas=num_areas,
-                time_scale=None,
+                engine=dict.fromkeys(TRAINER_SETTINGS),  # upstream sends none by itself
                 images="float",
             )
             settings = Settings(self._options)

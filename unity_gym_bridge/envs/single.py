@@ -71,8 +71,8 @@ class UnityEnv(View, gymnasium.Env[Observation, Any]):
         """Begin an episode.
 
         After opening, or after an episode's end, this picks up the episode that Unity has already
-        begun. In mid-episode, or with `options={"parameters": {...}}`, it resets Unity. A seed
-        relaunches the player, unless it is unused and has that seed.
+        begun. In mid-episode, or if parameters or side-channel messages wait, it resets Unity. A
+        seed relaunches the player, unless it is unused and has that seed.
         """
         self._pool.reset(seed, reset_parameters(options))
         super().reset(seed=None if seed is None else int(seed))

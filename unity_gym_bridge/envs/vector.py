@@ -118,9 +118,9 @@ class UnityVectorEnv(View, VectorEnv[Observation, Any, Array]):
     ) -> tuple[Observation, dict[str, Any]]:
         """Begin episodes in every row, or in the ended rows of `options["reset_mask"]`.
 
-        A player whose episodes have only just begun is left as it is. Otherwise, or with
-        `options={"parameters": {...}}`, Unity is reset. A seed relaunches each player, with
-        `seed + i` for player i, unless it is unused and has that seed.
+        A player whose episodes have only just begun is left as it is. Otherwise Unity is reset,
+        and so it is if parameters or side-channel messages wait, unless there is a mask. A seed
+        relaunches each player, with `seed + i` for player i, unless it is unused and has that seed.
         """
         parameters = reset_parameters(options)
         mask = self._check_reset_mask(options)
@@ -131,7 +131,7 @@ class UnityVectorEnv(View, VectorEnv[Observation, Any, Array]):
                     "reset_mask that leaves rows out."
                 )
             return self._reset_ended(mask)
-        self._pool.reset(seed, parameters)
+        self._pool.reset(seed, parameters, partial=mask is not None and seed is None)
         super().reset(seed=None if seed is None else int(seed))
         self._started, self._held = False, None
         self._pool.advance(Until.DECISION)

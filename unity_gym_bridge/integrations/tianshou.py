@@ -114,7 +114,8 @@ class UnityTianshouEnv(ViewMembers):
             seed, self._next_seed = self._next_seed if seed is None else seed, None
         else:
             self._refuse_left_out(chosen)
-        options = {**(options or {}), "reset_mask": chosen}
+        if env_id is not None:
+            options = {**(options or {}), "reset_mask": chosen}
         obs, self._info = self.view.reset(seed=seed, options=options)
         self._left_out[rows] = self._waiting[rows] = False
         return self._show(obs, self._info, rows)

@@ -100,9 +100,11 @@ class UnityTorchRLEnv(EnvBase, ViewMembers):
     def _reset(self, tensordict: TensorDictBase | None, **kwargs: Any) -> TensorDictBase:
         options, seed = dict(kwargs.get("options") or {}), kwargs.get("seed")
         rows = None if tensordict is None else tensordict.get("_reset", None)
-        if rows is not None and not rows.all():
+        if rows is not None:
             options["reset_mask"] = rows.reshape(-1).cpu().numpy()
-        else:  # a seed relaunches the players, so it waits for a reset of every row
+        if (
+            rows is None or rows.all()
+        ):  # a seed relaunches the players, so it waits for a reset of every row
             seed, self._next_seed = self._next_seed if seed is None else seed, None
         return self._show(*self.view.reset(seed=seed, options=options))
 

@@ -26,7 +26,7 @@ from unity_gym_bridge.core.step_result import BatchedStepResult
 from unity_gym_bridge.protocol.columns import ColumnDecoder
 from unity_gym_bridge.protocol.decoding import decode_records, decode_spec
 from unity_gym_bridge.protocol.encoding import encode_actions, pad_terminals
-from unity_gym_bridge.protocol.engine import check_engine
+from unity_gym_bridge.protocol.engine import TRAINER_SETTINGS, check_engine
 from unity_gym_bridge.protocol.generated import mlagents_wire_pb2 as wire
 from unity_gym_bridge.protocol.layout import ImageLayout
 from unity_gym_bridge.protocol.nonfinite import FiniteGuard
@@ -102,7 +102,7 @@ class Connection:
         self._guard = FiniteGuard(nonfinite, notices)
         self._stats = Statistics() if stats is None else stats
         self._router = Router(side_channels, self._stats, notices, limits)
-        self._router.queue_engine(check_engine({} if engine is None else engine))
+        self._engine = check_engine({} if engine is None else engine)
         self._version: Version | None = None
         self._layout = ImageLayout()
         self._brains: dict[str, wire.BrainParameters] = {}
@@ -131,6 +131,13 @@ class Connection:
         self.communication_version = greeting.communication_version
         self.package_version = greeting.package_version
         self.capabilities = {name: getattr(greeting.capabilities, name) for name in _CAPABILITIES}
+        # An old player takes all settings or none, so mere defaults would replace its time scale.
+        if (
+            version.has_tagged_engine_settings
+            or "time_scale" in self._engine
+            or not self._engine.items() <= TRAINER_SETTINGS.items()
+        ):
+            self._router.queue_engine(self._engine)
 
         # Older players skip the fields that they don't know.
         answer = wire.InitializationInput(
@@ -162,6 +169,11 @@ class Connection:
                 `reset` raises instead; it drops that sampler and leaves the rest queued.
         """
         self._router.queue_parameters(check_parameters(values), self._seed, self._version)
+
+    @property
+    def has_queued(self) -> bool:
+        """Whether parameters or side-channel messages wait for the next answer."""
+        return self._router.has_queued
 
     def reset(self) -> bytes:
         """The answer that restarts every agent. It can follow a `receive` that raised."""

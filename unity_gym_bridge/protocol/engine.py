@@ -1,4 +1,4 @@
-"""Engine settings: their checks, and their two layouts on the wire."""
+"""Engine settings: their defaults, their checks, and their two layouts on the wire."""
 
 from __future__ import annotations
 
@@ -25,6 +25,9 @@ class EngineConfig(NamedTuple):
     def default_config() -> EngineConfig:
         return EngineConfig(80, 80, 1, 20.0, -1, 60)
 
+
+# What mlagents-learn sends.
+TRAINER_SETTINGS = EngineConfig(84, 84, 5, 20.0, -1, 60)._asdict()
 
 _MINIMUMS = {
     "width": 1,
@@ -73,6 +76,18 @@ def check_engine(settings: Mapping[str, Any]) -> dict[str, float]:
     if ("width" in checked) != ("height" in checked):
         raise ValueError("Unity sets width and height together. Give both or neither.")
     return checked
+
+
+def with_defaults(chosen: Mapping[str, float | None], *, graphics: bool) -> dict[str, float]:
+    """The settings to send: those chosen, and the trainer's for the rest. None sends nothing."""
+    defaults = dict(TRAINER_SETTINGS)
+    if graphics:
+        del defaults["width"], defaults["height"], defaults["quality_level"]
+    # A capture frame rate fixes the game time of a frame. That keeps Update() independent of how
+    # fast Python is, but also frees the game from the clock, which real time must follow.
+    if (chosen.get("time_scale", defaults["time_scale"]) or 1) <= 1:
+        del defaults["capture_frame_rate"]
+    return check_engine({**defaults, **chosen})
 
 
 def encode_tagged(settings: Mapping[str, float]) -> list[bytes]:

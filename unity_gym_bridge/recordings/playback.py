@@ -41,6 +41,7 @@ class Playback:
 
     Attributes:
         seed: That of the recorded run.
+        version: The recording's format version.
         progress: How many records have been played, by any player.
     """
 
@@ -58,7 +59,7 @@ class Playback:
                 f"The recording {path} has {reader.players} player(s). Open it through make_vec() "
                 f"or make_pool() with players={reader.players}."
             )
-        self.seed = reader.seed
+        self.seed, self.version = reader.seed, reader.version
         self.tracks: dict[int, _Track] = {}
 
     def open(self, player: int) -> Transport:

@@ -1,6 +1,6 @@
 """The file that `record=` writes: every message of a run, in order.
 
-Format version 1, little-endian:
+Format version 2, little-endian:
 
     8 bytes   b"UGBREC\\r\\n" (a copy in text mode would change the line end)
     uint16    the format version
@@ -11,6 +11,9 @@ Format version 1, little-endian:
 The kinds are S (first, the run's seed as a uint32, with the number of players as its player), L (a
 player is launched), U (a message from Unity), P (Python's answer) and X (the player is gone: its
 exit code or nothing, a line end and the error's text, in UTF-8).
+
+Version 1 has the same layout. In its runs, parameters and side-channel messages that were queued
+did not make `reset()` reset Unity, so its playback keeps to that rule.
 """
 
 from __future__ import annotations
@@ -25,7 +28,7 @@ from typing import NamedTuple
 from unity_gym_bridge.core.errors import FileFormatError
 from unity_gym_bridge.core.limits import DEFAULT_LIMITS, Limits, enforce
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 START, LAUNCH, FROM_UNITY, FROM_PYTHON, EXIT = b"S", b"L", b"U", b"P", b"X"
 
 MAGIC = b"UGBREC\r\n"
@@ -47,7 +50,9 @@ class Record(NamedTuple):
 class TrafficWriter:
     """Creates the file, and refuses to replace one."""
 
-    def __init__(self, path: Path, *, seed: int, players: int) -> None:
+    def __init__(
+        self, path: Path, *, seed: int, players: int, version: int = FORMAT_VERSION
+    ) -> None:
         self._path, self._owner = path, os.getpid()
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -56,7 +61,7 @@ class TrafficWriter:
             raise FileExistsError(
                 f"record= names {path}, which exists. Choose another name."
             ) from None
-        self._file.write(MAGIC + _VERSION.pack(FORMAT_VERSION))
+        self._file.write(MAGIC + _VERSION.pack(version))
         # Not a GzipFile, which would also finish the stream when a forked child drops it.
         self._gzip = zlib.compressobj(level=1, wbits=16 + zlib.MAX_WBITS)
         self._has_messages = False
@@ -90,6 +95,7 @@ class TrafficReader:
     """Reads one record at a time. Damage raises `FileFormatError`.
 
     Attributes:
+        version: The file's format version.
         seed: That of the recorded run.
         players: How many it had.
         cut_short: Whether the file has turned out to lack its end.
@@ -103,7 +109,7 @@ class TrafficReader:
         except OSError as error:
             raise FileFormatError(f"Cannot open the recording {path}: {error.strerror}.") from error
         try:
-            self._check_header(self._file.read(len(MAGIC) + _VERSION.size))
+            self.version = self._check_header(self._file.read(len(MAGIC) + _VERSION.size))
             self._stream = gzip.GzipFile(fileobj=self._file)
             start = self.read()
             if start is None or start.kind != START or len(start.payload) != _UINT32.size:
@@ -153,7 +159,7 @@ class TrafficReader:
             size -= len(chunks[-1])
         return b"".join(chunks)
 
-    def _check_header(self, header: bytes) -> None:
+    def _check_header(self, header: bytes) -> int:
         if not header.startswith(MAGIC) or len(header) < len(MAGIC) + _VERSION.size:
             if header.startswith(MAGIC[:6]):
                 raise self.damaged("its header is cut short, or its line ends were converted")
@@ -167,3 +173,4 @@ class TrafficReader:
                 f"The recording {self._path} has format version {version}, and this release reads "
                 f"up to {FORMAT_VERSION}. Upgrade unity-gym-bridge."
             )
+        return int(version)

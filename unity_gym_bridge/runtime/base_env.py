@@ -58,15 +58,10 @@ class _Channels(dict[UUID, Any]):
 
 
 class BaseEnvTransport(Transport):
-    """Drives the env inside `receive`, and closes it at the end.
+    """Drives an open `BaseEnv` inside `receive`, and closes it at the end."""
 
-    Args:
-        env: The open `BaseEnv`.
-        send_engine: Whether to pass on engine settings, which replace those that the env was given.
-    """
-
-    def __init__(self, env: Any, *, send_engine: bool) -> None:
-        self._env, self._send_engine = env, send_engine
+    def __init__(self, env: Any) -> None:
+        self._env = env
         self._channels = None
         # mlagents-envs has no public way to add a channel to an open env.
         if (manager := getattr(env, "_side_channel_manager", None)) is not None:
@@ -122,8 +117,6 @@ class BaseEnvTransport(Transport):
 
     def _pass_on_side_channels(self) -> None:
         for channel_id, payload in read_frames(self._answer.side_channel, self._version):
-            if channel_id == ids.ENGINE and not self._send_engine:
-                continue
             if self._channels is None or not isinstance(channel_id, UUID):
                 warn(f"This BaseEnv has no side channels, so a message to {channel_id} is dropped.")
                 continue

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from unity_gym_bridge.core.errors import LaunchError
+from unity_gym_bridge.core.errors import LaunchError, warn
+from unity_gym_bridge.protocol.engine import check_engine, with_defaults
 from unity_gym_bridge.recordings.playback import Playback
 from unity_gym_bridge.recordings.recorder import RecordingTransport
-from unity_gym_bridge.recordings.traffic import MAGIC, TrafficWriter
+from unity_gym_bridge.recordings.traffic import FORMAT_VERSION, MAGIC, TrafficWriter
 from unity_gym_bridge.runtime.base_env import BaseEnvTransport, is_base_env
 from unity_gym_bridge.runtime.options import SEED_RANGE, Settings
 from unity_gym_bridge.transport import stages
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from unity_gym_bridge.mock import Scene
 
 EDITOR_PORT = 5004
+_EDITOR_MAX_TIME_SCALE = 100
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,13 @@ class Build:
         started_by_user: Whether we only wait for the player. We then cannot relaunch it for a new
             seed, choose its graphics, or know how long it will take to connect.
         close: Frees what outlasts the players.
+        recording_format: The format whose reset rule applies; older only for a playback.
     """
 
     open: Callable[[int], Transport]
     started_by_user: bool = False
     close: Callable[[], None] = lambda: None
+    recording_format: int = FORMAT_VERSION
 
 
 def resolve_build(build: Any, settings: Settings, players: int = 1) -> Build:
@@ -49,7 +53,12 @@ def resolve_build(build: Any, settings: Settings, players: int = 1) -> Build:
     stages.passed("find")
     if settings.record is None:
         return source
-    writer = TrafficWriter(settings.record, seed=settings.seed % SEED_RANGE, players=players)
+    writer = TrafficWriter(
+        settings.record,
+        seed=settings.seed % SEED_RANGE,
+        players=players,
+        version=source.recording_format,
+    )
 
     def close() -> None:
         source.close()
@@ -59,6 +68,7 @@ def resolve_build(build: Any, settings: Settings, players: int = 1) -> Build:
         lambda index: RecordingTransport(source.open(index), writer, index),
         source.started_by_user,
         close,
+        source.recording_format,
     )
 
 
@@ -77,7 +87,7 @@ def _source(build: Any, settings: Settings, players: int) -> Build:
         )
         if not settings.seed_was_given:
             settings.seed = playback.seed
-        return Build(playback.open, close=playback.close)
+        return Build(playback.open, close=playback.close, recording_format=playback.version)
     if is_base_env(build):
         return _base_env(build, settings)
     if (scene := mock_scene(build)) is not None:
@@ -152,6 +162,7 @@ def _refuse_recording(path: str | os.PathLike[str]) -> None:
 
 def _base_env(env: Any, settings: Settings) -> Build:
     unused = [env]
+    settings.engine = check_engine(settings.chosen_engine)  # it has its own defaults
 
     def take(index: int) -> Transport:
         if not unused:
@@ -159,13 +170,19 @@ def _base_env(env: Any, settings: Settings) -> Build:
                 "An open mlagents_envs environment is one player, and cannot be started again. "
                 "Pass the build's path instead."
             )
-        return BaseEnvTransport(unused.pop(), send_engine=settings.engine_was_given)
+        return BaseEnvTransport(unused.pop())
 
     return Build(take, started_by_user=True)
 
 
 def _editor(settings: Settings) -> Build:
     warn_if_exposed(settings.host)
+    settings.engine = with_defaults(settings.chosen_engine, graphics=True)
+    if settings.engine.get("time_scale", 1) > _EDITOR_MAX_TIME_SCALE:
+        warn(
+            f"time_scale is {settings.engine['time_scale']:g}, but the Editor lowers it to "
+            f"{_EDITOR_MAX_TIME_SCALE}. Only a build can go faster."
+        )
 
     def listen(index: int) -> Transport:
         port = (settings.port or EDITOR_PORT) + index

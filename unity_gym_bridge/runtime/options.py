@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from unity_gym_bridge.core.arguments import check_choice, check_count, check_flag, check_seconds
+from unity_gym_bridge.core.errors import warn
 from unity_gym_bridge.core.limits import Limits
 from unity_gym_bridge.core.scene_spec import SceneSpec
-from unity_gym_bridge.protocol.engine import check_engine
+from unity_gym_bridge.protocol.engine import check_engine, with_defaults
 from unity_gym_bridge.protocol.parameters import Sampler, check_parameters
 from unity_gym_bridge.protocol.side_channels import check_side_channels
 
 SEED_RANGE = 2**31
-DEFAULT_TIME_SCALE = 20.0  # as in Unity's own trainer
 
 Parameters = Mapping[str, float | Sampler]
 
@@ -38,11 +38,12 @@ class PlayerOptions(TypedDict, total=False):
     port_flags: Sequence[str]
     graphics: bool
     time_scale: float | None
-    engine: Mapping[str, float] | None
+    engine: Mapping[str, float | None] | None
     num_areas: int
     parameters: Parameters | None
     side_channels: Sequence[Any] | Callable[[], Sequence[Any]] | None
     max_restarts: int
+    game_errors: Literal["warn", "raise", "ignore"]
     limits: Limits | None
     nonfinite: Literal["raise", "replace"]
     spec: SceneSpec | str | os.PathLike[str] | None
@@ -71,6 +72,9 @@ class Settings:
             "on_mismatch", given("on_mismatch", "raise"), "raise", "warn", "ignore"
         )
         self.max_restarts = check_count("max_restarts", given("max_restarts", 0), 0)
+        self.game_errors: Literal["warn", "raise", "ignore"] = check_choice(
+            "game_errors", given("game_errors", "warn"), "warn", "raise", "ignore"
+        )
         self.limits = given("limits", Limits())
         if not isinstance(self.limits, Limits):
             raise TypeError(f"limits must be a ugb.Limits(...); got {self.limits!r}.")
@@ -90,8 +94,8 @@ class Settings:
             "port_flags", given("port_flags", ("--mlagents-port", "--port"))
         )
         self.graphics = check_flag("graphics", given("graphics", False))
-        self.engine = _merge_engine(options)
-        self.engine_was_given = bool(given("engine") or given("time_scale"))
+        self.chosen_engine = _chosen_engine(options)
+        self.engine = with_defaults(self.chosen_engine, graphics=self.graphics)
         self.num_areas = check_count("num_areas", given("num_areas", 1))
         self.parameters = check_parameters(given("parameters", {}))
         self._side_channels = given("side_channels", ())
@@ -174,14 +178,26 @@ def _check_words(name: str, words: Any) -> tuple[str, ...]:
     return tuple(map(str, words))
 
 
-def _merge_engine(options: Mapping[str, Any]) -> dict[str, Any]:
-    engine = dict(check_engine(options.get("engine") or {}))
-    time_scale = options.get("time_scale", engine.get("time_scale", DEFAULT_TIME_SCALE))
-    if time_scale is not None:
-        checked = check_engine({"time_scale": time_scale})["time_scale"]
-        if not math.isclose(engine.setdefault("time_scale", checked), checked):
+def _chosen_engine(options: Mapping[str, Any]) -> dict[str, float | None]:
+    """`engine` and `time_scale` in one dict, where None leaves a setting to the game."""
+    engine = options.get("engine") or {}
+    checked = check_engine(engine)
+    chosen = {key: checked.get(key) for key in engine}
+    if options.get("time_scale") is not None:
+        scale = check_engine({"time_scale": options["time_scale"]})["time_scale"]
+        if not math.isclose(checked.get("time_scale", scale), scale):
             raise ValueError(
-                f"time_scale is {time_scale}, but engine sets it to {engine['time_scale']}. "
-                "Give it once."
+                f"time_scale is {options['time_scale']}, but engine sets it to "
+                f"{checked['time_scale']}. Give it once."
             )
-    return engine
+        chosen["time_scale"] = scale
+    elif "time_scale" in options:
+        chosen.setdefault("time_scale", None)
+    if "width" in chosen or "height" in chosen:
+        chosen.update(width=checked.get("width"), height=checked.get("height"))
+    if (chosen.get("time_scale") or 1) < 1:
+        warn(
+            f"time_scale is {chosen['time_scale']:g}, but ML-Agents raises anything below 1 to 1. "
+            "For slow motion, set Time.timeScale in the game and pass time_scale=None."
+        )
+    return chosen

@@ -140,6 +140,7 @@ class UnityPool:
         parameters: Parameters | None = None,
         *,
         carry_on: bool = False,
+        partial: bool = False,
         seats: Sequence[Seat] | None = None,
     ) -> Sequence[Seat]:
         """Head for the start of new episodes, which `advance` reaches. Returns the seats reset.
@@ -148,6 +149,8 @@ class UnityPool:
             seed: Relaunches each player, unless it is unused and has its seed already.
             parameters: Set first; Unity is then always reset.
             carry_on: Leave running episodes alone, as the view has ended them for itself.
+            partial: Only ended episodes are meant, so what is queued waits for the next step.
+                Otherwise it takes a reset of Unity, to apply to the episodes that this returns.
             seats: The players to reset; all of them by default, and after an error.
         """
         self._require_open()
@@ -157,20 +160,25 @@ class UnityPool:
             self.set_parameters(parameters, self.seats if seats is None else seats)
         if seats is None or self._failed:
             seats = self.seats
+        must_reset = set(seats if self._failed or parameters is not None else ())
+        if not partial and self._build.recording_format > 1:
+            for seat in seats:
+                if seat.link.connection.has_queued:
+                    seat.unused = False
+                    must_reset.add(seat)
         seeds = {seat: self._seed_for_relaunch(seat, seed) for seat in seats}
-        must_reset = self._failed or parameters is not None
         self._guarded(self._reset, seeds, seed, must_reset, carry_on)
         self._interrupted = False
         return seats
 
     def _reset(
-        self, seeds: dict[Seat, int | None], seed: int | None, must_reset: bool, carry_on: bool
+        self, seeds: dict[Seat, int | None], seed: int | None, must_reset: set[Seat], carry_on: bool
     ) -> None:
         _close_all([seat for seat, new_seed in seeds.items() if new_seed is not None])
         for seat, new_seed in seeds.items():
             if new_seed is not None:
                 seat.relaunch(new_seed)
-            elif must_reset:
+            elif seat in must_reset:
                 seat.reset_unity()
             elif not carry_on:
                 as_launched = seed is not None and self._is_as_launched(seat, seed)

@@ -48,8 +48,12 @@ class Router:
         self._unheard: set[ChannelId] = set()
         self._keepers = [c for c in self._channels.values() if isinstance(c, KeepingChannel)]
 
+    @property
+    def has_queued(self) -> bool:
+        return bool(self._own_queue) or any(c.message_queue for c in self._channels.values())
+
     def queue_engine(self, settings: Mapping[str, float]) -> None:
-        self._own_queue.extend((ids.ENGINE, payload) for payload in encode_tagged(settings))
+        self._own_queue[:0] = [(ids.ENGINE, payload) for payload in encode_tagged(settings)]
 
     def queue_parameters(
         self, values: Mapping[str, float | Sampler], player_seed: int, version: Version | None
