@@ -8,7 +8,8 @@ The method and the scene are from "Prioritized Experience Replay" (Schaul et al.
 starts from the same weights and the same random transitions, and by default goes on exploring at
 random, so only the sampling differs. A kind has learned once its greedy episodes reach --goal and
 it predicts their discounted return within a tenth, which a lucky policy doesn't.
-The score is that of the worst kind.
+The score is that of the worst kind. Priorities save updates on most seeds, but not on all:
+docs/research.md has ten.
 """
 
 import argparse
