@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -46,10 +45,13 @@ def model_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     return (shape[2], shape[0], shape[1]) if len(shape) == 3 else shape
 
 
-def model_inputs(sensors: Sequence[Array]) -> list[Array]:
-    """Batches of our observations as a model takes them: float32, with images from 0 to 1."""
-    scaled = (s / np.float32(255) if s.dtype == np.uint8 else s for s in sensors)
-    return [
-        np.ascontiguousarray(s.transpose(0, 3, 1, 2) if s.ndim == 4 else s, np.float32)
-        for s in scaled
-    ]
+def model_input(values: Array, *, barracuda_tables: bool) -> Array:
+    """A batch of one sensor as a model takes it: float32, with images from 0 to 1."""
+    if values.dtype == np.uint8:
+        values = values / np.float32(255)
+    if values.ndim == 4:
+        values = values.transpose(0, 3, 1, 2)
+    elif values.ndim == 3 and barracuda_tables:
+        batch, rows, columns = values.shape
+        values = values.reshape(batch, columns, rows).transpose(0, 2, 1)
+    return np.ascontiguousarray(values, np.float32)

@@ -11,6 +11,7 @@ from unity_gym_bridge.core.extras import needs_extra
 from unity_gym_bridge.envs.view import View
 from unity_gym_bridge.export.contract import tensors_for
 from unity_gym_bridge.export.policy import OnnxPolicy
+from unity_gym_bridge.export.targets import Target
 from unity_gym_bridge.runtime.control import only_match
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ def export_onnx(
     *,
     behavior: str | None = None,
     memory_size: int = 0,
+    package_version: str | None = None,
 ) -> Path:
     """Write a policy as a model for Unity, after checking that the two act alike.
 
@@ -54,9 +56,13 @@ def export_onnx(
         behavior: Whose policy it is, if the env controls several.
         memory_size: For a recurrent module, which is called as `module(obs, memory)` and returns
             `(output, memory)`. The memory is (B, memory_size), and zeros at an episode's start.
+        package_version: The version of the ML-Agents package that will run the file, such as
+            "2.0.1". By default, that of the env's build. Name it if you trained on a mock, or have
+            upgraded the game since.
 
     Raises:
-        ValueError: The model cannot be exported, or does not fit. Nothing is written then.
+        ValueError: The model cannot be exported, does not fit, or needs an operator that Unity
+            cannot import. Nothing is written then.
     """
     import torch  # whoever has a model has this
 
@@ -68,6 +74,7 @@ def export_onnx(
     view = _find_view(env, plain=isinstance(model, torch.nn.Module))
     name = _choose_behavior(view, behavior)
     spec, form = view.behavior_specs[name], view._format(name)
+    target = Target.choose(package_version, view.package_version)
     network: Network
     if isinstance(model, torch.nn.Module):
         network = PlainNetwork(model, form, recurrent=memory_size > 0)
@@ -82,7 +89,7 @@ def export_onnx(
         )
     try:
         check_shapes(network, spec, form, memory_size)
-        data = build_model(network, spec, form, tensors_for(spec, memory_size))
+        data = build_model(network, spec, form, tensors_for(spec, memory_size), target)
         compare(OnnxPolicy(data, os.fspath(path)), network, spec, form, memory_size)
     except Exception as error:  # from the user's module, PyTorch, onnx or onnxruntime
         raise ValueError(

@@ -12,8 +12,11 @@ import torch
 
 from unity_gym_bridge.core.specs import BehaviorSpec
 from unity_gym_bridge.envs.formats import Format
+from unity_gym_bridge.export.barracuda import adapt_to_barracuda
 from unity_gym_bridge.export.contract import OPSET, Tensors
+from unity_gym_bridge.export.metadata import write_metadata
 from unity_gym_bridge.export.networks import Network
+from unity_gym_bridge.export.targets import Target
 
 
 class _UnityModel(torch.nn.Module):  # type: ignore[misc]
@@ -64,7 +67,9 @@ def _best(scores: Any, allowed: Any) -> Any:
     return (scores * allowed - 1e8 * (1 - allowed)).argmax(1)
 
 
-def build_model(network: Network, spec: BehaviorSpec, form: Format, tensors: Tensors) -> bytes:
+def build_model(
+    network: Network, spec: BehaviorSpec, form: Format, tensors: Tensors, target: Target
+) -> bytes:
     traced = [name for name in tensors.outputs if not name.startswith("deterministic_")]
     file = io.BytesIO()
     with warnings.catch_warnings():
@@ -81,6 +86,10 @@ def build_model(network: Network, spec: BehaviorSpec, form: Format, tensors: Ten
         )
     model = onnx.load_from_string(file.getvalue())
     _declare(model.graph, tensors)
+    target.check_operators(node.op_type for node in model.graph.node)
+    if target.uses_barracuda:
+        adapt_to_barracuda(model, tensors)
+    write_metadata(model, target)
     onnx.checker.check_model(model, full_check=True)
     return bytes(model.SerializeToString())
 

@@ -14,7 +14,7 @@ from unity_gym_bridge.core.arrays import Array, BoolArray, IntArray
 from unity_gym_bridge.core.errors import FileFormatError, SceneMismatchError
 from unity_gym_bridge.core.extras import needs_extra
 from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec
-from unity_gym_bridge.export.contract import VERSION, model_inputs, model_shape
+from unity_gym_bridge.export.contract import VERSION, model_input, model_shape
 
 
 def load_onnx(path: str | os.PathLike[str], *, deterministic: bool = False) -> OnnxPolicy:
@@ -37,11 +37,14 @@ class OnnxPolicy:
     def __init__(self, model: bytes, name: str, *, deterministic: bool = False) -> None:
         with needs_extra("onnx"):
             import onnxruntime
+
+            from unity_gym_bridge.export.metadata import expects_barracuda_tables
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3  # Unity's own models declare some batch sizes wrongly
         options.intra_op_num_threads = 1  # idle threads would spin, and take CPU from the game
         self._name, self._arguments = name, (model, name, deterministic)
         try:
+            self._barracuda_tables = expects_barracuda_tables(model)
             self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
             shapes = {node.name: tuple(node.shape[1:]) for node in self._session.get_inputs()}
             names = [node.name for node in self._session.get_outputs()]
@@ -132,7 +135,10 @@ class OnnxPolicy:
         # One model can play both sides, and each side numbers its agents for itself.
         memories = self._memories.setdefault(caller, {})
         n, wanted = len(slots), dict(self._outputs)
-        feed = {f"obs_{index}": values for index, values in enumerate(model_inputs(sensors))}
+        feed = {
+            f"obs_{index}": model_input(values, barracuda_tables=self._barracuda_tables)
+            for index, values in enumerate(sensors)
+        }
         if self._takes_mask:
             everything = np.ones((n, sum(self._actions.discrete_branches)))
             feed["action_masks"] = (everything if allowed is None else allowed).astype(np.float32)

@@ -1,0 +1,153 @@
+"""Exported models act inside Unity, on Barracuda, as the user's own model does in Python."""
+
+import numpy as np
+import pytest
+
+import unity_gym_bridge as ugb
+from tests.support.inference import assert_acts_alike, play_in_unity
+
+torch = pytest.importorskip("torch")
+onnx = pytest.importorskip("onnx")
+pytest.importorskip("onnxruntime")
+baselines = pytest.importorskip("stable_baselines3")
+from sb3_contrib import MaskablePPO  # noqa: E402
+from stable_baselines3.common.vec_env import VecNormalize  # noqa: E402
+from torch import nn  # noqa: E402
+
+from unity_gym_bridge.integrations import sb3  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+TICKS = 12  # past the end of each agent's first episode
+
+
+def probe(flags):
+    return ["--scene", "probe", "--agents", "3", *flags.split()]
+
+
+class Stateless:
+    def __init__(self, policy):
+        self.act = lambda obs, mask, slots, first: policy(obs, mask)
+
+
+SB3_CASES = {
+    "vector": (baselines.SAC, "MlpPolicy", "--sensors 8"),
+    "buffer": (baselines.PPO, "MultiInputPolicy", "--sensors 8,4x3"),
+    "png": (baselines.PPO, "CnnPolicy", "--sensors 40x44x3png"),
+    "float image": (baselines.PPO, "MultiInputPolicy", "--sensors 6x5x4,3"),
+    "masked": (MaskablePPO, "MlpPolicy", "--branches 3,2"),
+    "hybrid": (baselines.PPO, "MlpPolicy", "--continuous 2 --branches 3,2"),
+}
+
+
+@pytest.mark.parametrize("case", SB3_CASES)
+def test_sb3_models_act_inside_unity_as_in_python(unity, tmp_path, case):
+    algorithm, kind, flags = SB3_CASES[case]
+    player, scene = unity("2.0.1"), probe(flags)
+    env = sb3.make(player, args=scene, seed=0)
+    wrapped = VecNormalize(env) if case == "buffer" else env
+    size = {"buffer_size": 100} if algorithm is baselines.SAC else {"n_steps": 8}
+    model = algorithm(kind, wrapped, seed=0, **size).learn(24)
+    env.close()
+    if algorithm is not baselines.SAC:
+        nn.init.normal_(model.policy.action_net.weight, std=0.05)  # it starts too near 0
+    path = ugb.export_onnx(model, wrapped, tmp_path / "model.onnx")
+    ledger = play_in_unity(player, path, scene, TICKS)
+    assert_acts_alike(ledger, env, Stateless(sb3.as_policy(model)))
+
+
+class Module(nn.Module):
+    """Some `features` and a linear head, with its own way to act in Python."""
+
+    def __init__(self, features, *layers, memory_size=0):
+        super().__init__()
+        self.features, self.layers, self.head = features, nn.ModuleList(layers), nn.LazyLinear(2)
+        self.memory_size, self.memories = memory_size, {}
+
+    def forward(self, obs, memory=None):
+        if not self.memory_size:
+            return self.head(self.features(obs, *self.layers).flatten(1))
+        memory = self.features(obs, memory, *self.layers)
+        return self.head(memory), memory
+
+    @torch.no_grad()
+    def act(self, obs, mask, slots, first):
+        if not self.memory_size:
+            return self(torch.tensor(obs)).numpy()
+        memory = torch.zeros(1, self.memory_size) if first[0] else self.memories[slots[0]]
+        output, self.memories[slots[0]] = self(torch.tensor(obs), memory)
+        return output.numpy()
+
+
+def lstm_step(obs, memory, lstm):
+    state = memory[None, :, :6].contiguous(), memory[None, :, 6:].contiguous()
+    return torch.cat(lstm(obs[None], state)[1], 2)[0]
+
+
+def reads_the_batch_size(table, layer, norm):
+    rows = layer(table.reshape(-1, 3)).view(table.size(0), 4, 3)
+    mean = rows.mean(1, keepdim=True).expand(-1, 4, -1)
+    return norm(torch.cat([rows, mean, torch.ones_like(table)], 2)).view(table.size(0), -1)
+
+
+MODULES = {
+    "lstm": ("8", lambda: Module(lstm_step, nn.LSTM(8, 6), memory_size=12)),
+    "gru cell": ("8", lambda: Module(lambda x, h, f: f(x, h), nn.GRUCell(8, 6), memory_size=6)),
+    "attention": (
+        "4x3",
+        lambda: Module(lambda x, f: (f(x) @ x.transpose(1, 2)).softmax(2) @ x, nn.Linear(3, 3)),
+    ),
+    "batch size": ("4x3", lambda: Module(reads_the_batch_size, nn.Linear(3, 3), nn.LayerNorm(9))),
+}
+
+
+def export_module(player, case, path, **options):
+    sensors, make = MODULES[case]
+    torch.manual_seed(0)
+    module, scene = make(), probe(f"--sensors {sensors}")
+    with ugb.make_vec(player, args=scene, seed=0) as env:
+        module.act(env.reset()[0][:1], None, [0], [True])  # which sizes the head
+    ugb.export_onnx(module, env, path, memory_size=module.memory_size, **options)
+    return module, env, scene
+
+
+@pytest.mark.parametrize("case", MODULES)
+def test_modules_act_inside_unity_as_in_python_and_in_load_onnx(unity, tmp_path, case):
+    player, path = unity("2.0.1"), tmp_path / "model.onnx"
+    module, env, scene = export_module(player, case, path)
+    ledger = play_in_unity(player, path, scene, TICKS)
+    assert sum(row["first"] for row in ledger) > 3
+    assert_acts_alike(ledger, env, module)
+    assert_acts_alike(ledger, env, ugb.load_onnx(path))
+
+
+def test_an_export_from_a_4_0_build_would_misread_a_buffer_in_2_0(unity, tmp_path):
+    path = tmp_path / "model.onnx"
+    module, env, scene = export_module(unity("4.0.0"), "attention", path)
+    assert env.package_version == "4.0.0"
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        assert_acts_alike(play_in_unity(unity("2.0.1"), path, scene, TICKS), env, module)
+    ugb.export_onnx(module, env, path, package_version="2.0.1")
+    assert_acts_alike(play_in_unity(unity("2.0.1"), path, scene, TICKS), env, module)
+
+
+def test_load_onnx_feeds_a_buffer_to_an_unmarked_model_as_barracuda_does(unity, tmp_path):
+    """The 2.x trainer's models reorder a buffer as ours do, and have no metadata."""
+    player, path = unity("2.0.1"), tmp_path / "model.onnx"
+    _, env, scene = export_module(player, "attention", path)
+    model = onnx.load(path)
+    del model.metadata_props[:]
+    (twin,) = (node for node in model.graph.node if node.output[0].startswith("deterministic_"))
+    twin.op_type = "Tanh"  # the trainer's is no copy
+    onnx.save(model, path)
+    assert_acts_alike(play_in_unity(player, path, scene, TICKS), env, ugb.load_onnx(path))
+
+
+@pytest.mark.parametrize("version", ["2.0.1", "4.0.0"])
+def test_an_export_for_2_0_plays_a_build_of_either_version(unity, tmp_path, version):
+    path = tmp_path / "model.onnx"
+    module, _, scene = export_module(unity(version), "attention", path, package_version="2.0.1")
+    with ugb.make_vec(unity(version), args=scene, seed=0) as env:
+        obs, agents = env.reset()[0], (np.arange(3), np.ones(3, bool))
+    found = ugb.load_onnx(path).act(obs, None, *agents)
+    np.testing.assert_allclose(found, module.act(obs, None, *agents), rtol=0, atol=1e-5)

@@ -1,0 +1,82 @@
+"""The ML-Agents version that a model is made for, and the operators that its engine imports."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from unity_gym_bridge.core.errors import warn
+
+_OLDEST = "2.0"  # earlier packages reject version_number 3
+
+# Of the operators in opset 9, those that the manuals of Sentis and Inference Engine do not list
+# as supported, and those that Barracuda's importer does not know.
+_NOT_IN_SENTIS = {
+    *("EyeLike", "GRU", "GlobalLpPool", "If", "Loop", "LpNormalization", "LpPool", "MaxRoiPool"),
+    *("MaxUnpool", "MeanVarianceNormalization", "RNN", "Scan", "TfIdfVectorizer"),
+}
+_NOT_IN_BARRACUDA = _NOT_IN_SENTIS | {
+    *("Compress", "Hardmax", "IsNaN", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp"),
+    *("ReduceSumSquare", "Scatter", "Shrink", "Size", "Softsign"),
+}
+_FIXES = {
+    "GRU": "use nn.GRUCell, which takes the same weights",
+    "RNN": "use nn.RNNCell, which takes the same weights",
+    "EyeLike": "keep the identity matrix in a buffer",
+    "If": "choose with torch.where",
+    "Loop": "use a Python loop of fixed length, without torch.jit.script",
+    "IsNaN": "leave the check out",
+    "ReduceL1": "write the norm as x.abs().sum(dim)",
+    "ReduceL2": "write the norm as (x * x).sum(dim).sqrt()",
+    "ReduceLogSumExp": "write it as x.exp().sum(dim).log()",
+}
+_OTHER_FIX = "write that step with simpler operations"
+
+
+@dataclass(frozen=True)
+class Target:
+    """A version of the ML-Agents package, 2.0 or later."""
+
+    package_version: str
+
+    @classmethod
+    def choose(cls, named: str | None, announced: str) -> Target:
+        """The version that the user named, or else the one that the build announced."""
+        if named is not None:
+            if not isinstance(named, str) or _major(named) < _major(_OLDEST):
+                raise ValueError(
+                    f"package_version must be a version of Unity's ML-Agents package from "
+                    f'{_OLDEST} on, such as "2.0.1" or "4.0.0"; got {named!r}.'
+                )
+            return cls(named.strip())
+        if _major(announced) < _major(_OLDEST):
+            # Refusing could lose a trained model, which load_onnx can play in any build.
+            warn(
+                f"This build's ML-Agents package ({announced or 'version unknown'}) cannot run the "
+                f"exported model, which needs {_OLDEST} or later. The file is made for 2.x, and "
+                "load_onnx plays it with any build. To run it inside Unity, upgrade the package, "
+                "and name the new version with package_version=."
+            )
+            return cls(_OLDEST)
+        return cls(announced)
+
+    @property
+    def uses_barracuda(self) -> bool:
+        return _major(self.package_version) == 2
+
+    def check_operators(self, operators: Iterable[str]) -> None:
+        """Raise `ValueError`, with a fix for each, if the engine's importer would reject any."""
+        lacking = _NOT_IN_BARRACUDA if self.uses_barracuda else _NOT_IN_SENTIS
+        if found := sorted(lacking.intersection(operators)):
+            engine = "Barracuda" if self.uses_barracuda else "Sentis"
+            fixes = "; ".join(f"{name} ({_FIXES.get(name, _OTHER_FIX)})" for name in found)
+            raise ValueError(
+                f"it needs ONNX operators that {engine}, which runs models in ML-Agents "
+                f"{self.package_version}, cannot import: {fixes}."
+            )
+
+
+def _major(version: str) -> int:
+    match = re.match(r"\s*[vV]?(\d+)(\.|\s*$)", version)
+    return int(match[1]) if match else 0
