@@ -1,4 +1,4 @@
-# Each target sets up what it needs, in a virtual environment under .venv*.
+# Each target sets up what it needs, in a virtual environment under .venv* or in .unity.
 
 PYTHON ?= python3
 # grpcio-tools 1.49.1 and mlagents-envs 0.15.1 need this version, whatever PYTHON is.
@@ -12,8 +12,10 @@ VENV := .venv-$(shell $(PYTHON) -c "import sys; print(*sys.version_info[:2], sep
 BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 GENERATED := unity_gym_bridge/protocol/generated
+PLAIN := -m "not oracle and not unity"
 
-.PHONY: bench demo test test-all lint test-wheel test-oldest test-libraries test-oracle test-beside-mlagents protos check-protos
+.PHONY: bench demo test test-all lint test-wheel test-oldest test-libraries test-oracle test-beside-mlagents
+.PHONY: test-unity unity-player protos check-protos
 
 demo: $(VENV)/.has-package
 	$(BIN)/python -c "from unity_gym_bridge import mock; mock.write_build('ball', 'build/demo')"
@@ -21,9 +23,10 @@ demo: $(VENV)/.has-package
 
 test: $(VENV)/.has-extra-test
 	$(BIN)/pytest -q --doctest-modules --doctest-ignore-import-errors unity_gym_bridge
-	$(BIN)/pytest -q -n auto -m "not oracle" $(PYTEST_ARGS)
+	$(BIN)/pytest -q -n auto $(PLAIN) $(PYTEST_ARGS)
 
-# Ray and mlagents-envs listen on every interface, so their tests get a network of their own.
+# Ray and mlagents-envs listen on every interface, and the Unity player is a third party's build,
+# so their tests get a network of their own.
 CONFINED := RAY_USAGE_STATS_ENABLED=0 unshare $(if $(filter 0,$(shell id -u)),-n,-rn) \
 	sh -c 'ip link set lo up && exec "$$@"' sh
 NEED_EXTRAS := $(wildcard tests/integrations tests/compat tests/examples tests/experience tests/export) tests/test_docs.py tests/test_public_surface.py
@@ -43,16 +46,25 @@ test-oldest:
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/python $(INSTALL) -e ".[test]" \
 	$$(sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
-	.venv-oldest/bin/pytest -q -n auto -m "not oracle" $(PYTEST_ARGS)
+	.venv-oldest/bin/pytest -q -n auto $(PLAIN) $(PYTEST_ARGS)
 
 # RLlib pins Gymnasium 1.2.2. The second run puts the newest in its place, without Ray.
 test-libraries: .venv-all/.ready
-	$(CONFINED) .venv-all/bin/pytest -q -n auto -m "not oracle" $(NEED_EXTRAS) tests/envs $(PYTEST_ARGS)
+	$(CONFINED) .venv-all/bin/pytest -q -n auto $(PLAIN) $(NEED_EXTRAS) tests/envs $(PYTEST_ARGS)
 	PYTHONPATH="$(CURDIR)/.venv-all/newest" $(CONFINED) .venv-all/bin/pytest -q -n auto \
-	-m "not oracle" -k "not rllib and not test_ray" tests/integrations $(PYTEST_ARGS)
+	$(PLAIN) -k "not rllib and not test_ray" tests/integrations $(PYTEST_ARGS)
 
 test-beside-mlagents: .venv-oracle/.has-package
-	$(CONFINED) .venv-oracle/bin/python -m pytest -q -n auto -m "not oracle" $(PYTEST_ARGS)
+	$(CONFINED) .venv-oracle/bin/python -m pytest -q -n auto $(PLAIN) $(PYTEST_ARGS)
+
+# The player keeps its preferences and crash reports under XDG_CONFIG_HOME.
+WITH_UNITY := UGB_UNITY="$(CURDIR)/.unity" XDG_CONFIG_HOME="$(CURDIR)/.unity/config"
+
+test-unity: .venv-all/.ready unity-player
+	$(WITH_UNITY) OMP_NUM_THREADS=1 $(CONFINED) .venv-all/bin/pytest -q -n auto -m unity $(PYTEST_ARGS)
+
+unity-player: | $(BIN)/python
+	$(BIN)/python tests/unity/player/build.py .unity --micromamba "$(MICROMAMBA)"
 
 lint: $(VENV)/.has-extra-lint
 	$(BIN)/ruff check .
@@ -68,8 +80,8 @@ test-oracle: $(VENV)/.has-extra-test $(VENV)/.has-extra-gym .venv-oracle/.ready 
 	$(BIN)/pytest -q -n auto -m oracle $(PYTEST_ARGS)
 
 # The script gives itself a network with only loopback. See its --help for BENCH_ARGS.
-bench: $(VENV)/.has-extra-pettingzoo .venv-oracle/.ready
-	$(BIN)/python benchmarks/bench.py --baseline-python .venv-oracle/bin/python $(BENCH_ARGS)
+bench: $(VENV)/.has-extra-pettingzoo .venv-oracle/.ready unity-player
+	$(WITH_UNITY) $(BIN)/python benchmarks/bench.py --baseline-python .venv-oracle/bin/python $(BENCH_ARGS)
 
 protoc = .venv-protos/bin/python -m grpc_tools.protoc -Iprotos \
 	--python_out=$(1) --pyi_out=$(1) protos/*.proto
@@ -82,19 +94,28 @@ check-protos: .venv-protos/.ready
 	$(call protoc,build/protos)
 	diff -r -x __init__.py -x __pycache__ build/protos $(GENERATED)
 
-$(VENV)/.has-package: pyproject.toml
+# An environment is made once. When its stamp is out of date, pip adds only what is missing.
+$(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+
+.venv-all/bin/python .venv-protos/bin/python .venv-old-oracle/bin/python:
+	$(PYTHON311) -m venv $(@:/bin/python=)
+
+# mlagents-envs 1.1.0 refuses any Python later than 3.10.12.
+.venv-oracle/bin/python:
+	rm -rf .venv-oracle
+	$(MICROMAMBA) create --quiet -y -p "$(CURDIR)/.venv-oracle" -c conda-forge python=3.10.12 pip
+
+$(VENV)/.has-package: pyproject.toml | $(BIN)/python
 	$(BIN)/python $(INSTALL) -e .
 	touch $@
 
-$(VENV)/.has-extra-%: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
+$(VENV)/.has-extra-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python $(INSTALL) -e ".[pettingzoo,$*]"
 	touch $@ $(VENV)/.has-package
 
 # PyTorch comes first, or another package would choose its build.
-.venv-all/.ready: pyproject.toml Makefile
-	$(PYTHON311) -m venv $(@D)
+.venv-all/.ready: pyproject.toml Makefile | .venv-all/bin/python
 	$(@D)/bin/python $(INSTALL) torch==2.13.0
 	$(@D)/bin/python $(INSTALL) -e ".[all,gym,test]"
 	$(@D)/bin/python $(INSTALL) --no-deps --upgrade --target $(@D)/newest gymnasium
@@ -105,19 +126,14 @@ $(VENV)/.has-extra-%: pyproject.toml
 	touch $@
 
 # Later generators write code that protobuf 3.20 cannot load. This one imports pkg_resources.
-.venv-protos/.ready: Makefile
-	$(PYTHON311) -m venv $(@D)
+.venv-protos/.ready: Makefile | .venv-protos/bin/python
 	$(@D)/bin/python $(INSTALL) grpcio-tools==1.49.1 "setuptools<80"
 	touch $@
 
-# mlagents-envs 1.1.0 refuses any Python later than 3.10.12.
-.venv-oracle/.ready: Makefile
-	rm -rf $(@D)
-	$(MICROMAMBA) create --quiet -y -p "$(CURDIR)/$(@D)" -c conda-forge python=3.10.12 pip
+.venv-oracle/.ready: Makefile | .venv-oracle/bin/python
 	$(@D)/bin/python $(INSTALL) mlagents-envs==1.1.0
 	touch $@
 
-.venv-old-oracle/.ready: Makefile
-	$(PYTHON311) -m venv $(@D)
+.venv-old-oracle/.ready: Makefile | .venv-old-oracle/bin/python
 	$(@D)/bin/python $(INSTALL) gym-unity==0.15.1 protobuf==3.20.3 numpy==1.23.5 gym==0.23.1
 	touch $@

@@ -14,6 +14,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+ML_AGENTS_VERSIONS = ("2.0.1", "4.0.0")
+
 
 @pytest.fixture(scope="session")
 def shared():
@@ -25,20 +27,24 @@ def shared():
 
 
 @pytest.fixture(scope="session")
-def peer():
-    """The folder of the C# peer: Unity's own ML-Agents runtime, launchable like a build."""
-    if not os.environ.get("UGB_PEER"):
-        pytest.skip("UGB_PEER does not name the folder of a built C# peer")
-    return Path(os.environ["UGB_PEER"])
-
-
-@pytest.fixture(scope="session")
 def unity():
     """`unity(version)` is the path of the real player with that version of ML-Agents."""
     if not os.environ.get("UGB_UNITY"):
         pytest.skip("needs the real Unity player; run `make test-unity`")
-    require_loopback_only()
-    return lambda version="4.0.0": Path(os.environ["UGB_UNITY"], version, "Game.x86_64")
+    folder = Path(os.environ["UGB_UNITY"]).resolve()
+    players = {version: folder / version / "Game.x86_64" for version in ML_AGENTS_VERSIONS}
+    # Whoever sets the variable expects these tests to run, so a skip would mislead.
+    if not all(player.exists() for player in players.values()):
+        pytest.fail(f"UGB_UNITY names {folder}, which lacks the players; run `make test-unity`")
+    if not has_only_loopback():
+        pytest.fail("the Unity player needs a loopback-only network; run `make test-unity`")
+    return lambda version="4.0.0": players[version]
+
+
+@pytest.fixture(params=ML_AGENTS_VERSIONS)
+def each_unity(unity, request):
+    """The path of the real player. The test runs once for each version of ML-Agents."""
+    return unity(request.param)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -48,13 +54,13 @@ def pytest_collection_modifyitems(items):
             item.add_marker("unity")
 
 
-def require_loopback_only():
-    if any(name != "lo" and state.isup for name, state in psutil.net_if_stats().items()):
-        pytest.skip("needs a network namespace that has only loopback")
+def has_only_loopback():
+    return all(name == "lo" or not state.isup for name, state in psutil.net_if_stats().items())
 
 
 @pytest.fixture
 def loopback_network(monkeypatch):
     """For Ray and mlagents-envs, which listen on every interface; `make test-all` confines them."""
-    require_loopback_only()
+    if not has_only_loopback():
+        pytest.skip("needs a network namespace that has only loopback")
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")

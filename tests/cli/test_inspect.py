@@ -159,23 +159,21 @@ def test_the_line_quotes_a_path_and_keeps_the_players_arguments(ugb, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("player", "scene", "expected"),
+    ("scene", "expected"),
     [
         (
-            "player",
             "teams",
             ["make_pool", ("Late?team=0", 1), ("Team?team=0", 2), ("Team?team=1", 2)],
         ),
-        ("lifecycles", "ondemand", ["make_pool", ("OnDemand?team=0", 3)]),
+        ("ondemand", ["make_pool", ("OnDemand?team=0", 3)]),
         (
-            "lifecycles",
             "turns",
             ["make_aec", "make_parallel", ("Turns?team=0", 1), ("Turns?team=1", 1)],
         ),
     ],
 )
-def test_lines_work_on_the_peer(ugb, peer, player, scene, expected):
-    result = ugb("inspect", peer / f"{player}.x86_64", "--seed", 0, "--", "--scene", scene)
+def test_lines_work_on_unity(ugb, unity, scene, expected):
+    result = ugb("inspect", unity(), "--seed", 0, "--", "--scene", scene)
     assert [play(line) for line in suggestions(result.out)] == expected
 
 

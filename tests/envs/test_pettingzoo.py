@@ -30,10 +30,10 @@ def test_pettingzoos_own_suites_pass(name):
 
 
 @pytest.mark.parametrize("scene", ["crowd", "teams"])
-def test_the_api_tests_pass_on_the_peer(peer, scene):
-    with ugb.make_parallel(peer / "player", args=["--scene", scene]) as env:
+def test_the_api_tests_pass_on_unity(unity, scene):
+    with ugb.make_parallel(unity(), args=["--scene", scene]) as env:
         parallel_api_test(env)
-    with ugb.make_aec(peer / "player", args=["--scene", scene]) as env:
+    with ugb.make_aec(unity(), args=["--scene", scene]) as env:
         api_test(env)
 
 

@@ -89,13 +89,13 @@ def test_conservation(scene, seed, players, max_length):
 
 @pytest.mark.parametrize("max_length", [None, 2])
 @pytest.mark.parametrize("scene", ["ondemand", "elimination"])
-def test_trajectories_equal_the_peers_ledger(peer, tmp_path, scene, max_length):
+def test_trajectories_equal_unitys_ledger(unity, tmp_path, scene, max_length):
     args = ["--scene", scene, "--ledger", tmp_path / "ledger"]
-    with ugb.make_pool(peer / "lifecycles", args=args, group_reward="separate") as pool:
+    with ugb.make_pool(unity(), args=args, group_reward="separate") as pool:
         collector = ugb.Collector(pool, Remembering(), max_length=max_length, memory=np.zeros(3))
         got = collector.collect(episodes=100)
     replay(got, tape := Tape())
-    check_ends(tape, ledger := Ledger.of_peer(tmp_path / "ledger"))
+    check_ends(tape, ledger := Ledger.of_file(tmp_path / "ledger"))
     assert len(ledger.ends) - 4 <= len(tape.ends) == 100
     assert any(t.group_rewards.any() for t in got) == (scene == "elimination")
 

@@ -85,8 +85,8 @@ def test_r31_check_env_passes_and_ppo_trains(name):
         assert env.counts.transitions == model.num_timesteps >= 256
 
 
-def test_r31_check_env_passes_on_the_peer(peer):
-    with ugb.make(peer / "player", args=["--scene", "single"], flatten_actions=True) as env:
+def test_r31_check_env_passes_on_unity(unity):
+    with ugb.make(unity(), args=["--scene", "single"], flatten_actions=True) as env:
         check_env(env, warn=False)
 
 

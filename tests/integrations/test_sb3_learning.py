@@ -29,9 +29,9 @@ def blind(monkeypatch):
     )
 
 
-def mirror_return(peer, seed):
+def mirror_return(unity, seed):
     args = ["--scene", "mirror"]
-    with sb3.make(peer / "player", args=args, seed=seed) as env:
+    with sb3.make(unity(), args=args, seed=seed) as env:
         model = PPO("MlpPolicy", env, n_steps=64, seed=seed).learn(8192)
     mean = np.mean([episode["r"] for episode in model.ep_info_buffer])
     print(f"mirror, seed {seed}: {mean:.3f}")
@@ -39,13 +39,13 @@ def mirror_return(peer, seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_ppo_learns_the_peers_mirror(peer, seed):
-    assert mirror_return(peer, seed) >= 0.9
+def test_ppo_learns_unitys_mirror(unity, seed):
+    assert mirror_return(unity, seed) >= 0.9
 
 
-def test_ppo_fails_the_peers_mirror_with_zeroed_observations(peer, monkeypatch):
+def test_ppo_fails_unitys_mirror_with_zeroed_observations(unity, monkeypatch):
     blind(monkeypatch)
-    assert mirror_return(peer, 0) < 0.3
+    assert mirror_return(unity, 0) < 0.3
 
 
 @pytest.fixture

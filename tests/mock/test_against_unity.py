@@ -1,4 +1,4 @@
-"""The mock plays the C# peer's scenes, and must send what Unity's own runtime sends."""
+"""The mock plays the real player's scenes, and must send what Unity's own runtime sends."""
 
 import struct
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import unity_gym_bridge as ugb
-from tests.mock import peer_scenes
+from tests.mock import unity_scenes
 from unity_gym_bridge.mock.transport import MockTransport
 from unity_gym_bridge.protocol.generated import mlagents_wire_pb2 as wire
 
@@ -42,7 +42,7 @@ def split_floats(data):
 @pytest.mark.parametrize("name", ["single", "period5", "crowd", "teams", "big"])
 def test_every_recorded_message_is_reproduced(shared, name):
     path = shared / "wire" / f"{name}.rpc"
-    transport = MockTransport(peer_scenes.Walkers(name=name))
+    transport = MockTransport(unity_scenes.Walkers(name=name))
     exchanges = list(zip(recorded(path, b"U"), recorded(path, b"P"), strict=True))
     assert len(exchanges) > 10
     for number, (request, answer) in enumerate(exchanges):
@@ -54,16 +54,16 @@ def test_every_recorded_message_is_reproduced(shared, name):
 
 
 @pytest.mark.parametrize("name", ["OnDemand", "Turns", "Reload", "Elimination"])
-def test_lifecycles_match_the_live_peer(peer, name):
+def test_lifecycles_match_the_real_player(unity, name):
     rng = np.random.default_rng(0)
     ends = 0
     with (
-        ugb.connect(peer / "lifecycles.x86_64", args=["--scene", name]) as unity,
-        ugb.connect(getattr(peer_scenes, name)()) as mock,
+        ugb.connect(unity(), args=["--scene", name]) as real,
+        ugb.connect(getattr(unity_scenes, name)()) as mock,
     ):
         actions = {}
         for step in range(300):
-            theirs, ours = (p.step(actions) if step % 67 else p.reset() for p in (unity, mock))
+            theirs, ours = (p.step(actions) if step % 67 else p.reset() for p in (real, mock))
             np.testing.assert_equal(fields(ours), fields(theirs), f"step {step}")
             actions = {key: rng.uniform(-1, 1, ((~r.done).sum(), 1)) for key, r in ours.items()}
             ends += sum(result.done.sum() for result in ours.values())

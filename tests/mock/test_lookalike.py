@@ -52,12 +52,14 @@ def test_older_protocols_come_back(protocol, uneven):
 
 
 @pytest.mark.parametrize(
-    ("build", "name"),
-    [("player", name) for name in ("single", "period5", "crowd", "teams", "big", "mirror")]
-    + [("lifecycles", name) for name in ("ondemand", "turns", "reload", "elimination")],
+    "name",
+    [
+        *("single", "period5", "crowd", "teams", "big", "mirror"),
+        *("ondemand", "turns", "reload", "elimination"),
+    ],
 )
-def test_it_has_the_peers_spec_and_spaces(peer, build, name):
-    path, args = peer / f"{build}.x86_64", ["--scene", name]
+def test_it_has_the_real_players_spec_and_spaces(unity, name):
+    path, args = unity(), ["--scene", name]
     spec = ugb.inspect(path, args=args, steps=10 if name == "big" else 300, seed=0)
     assert ugb.inspect(mock.like(spec), steps=40, seed=0) == spec
     pytest.importorskip("pettingzoo", "1.24")

@@ -24,7 +24,7 @@ class Ledger:
         return _episode(obs) in self.ends
 
     @classmethod
-    def of_peer(cls, path):
+    def of_file(cls, path):
         ledger = cls()
         for event in map(json.loads, path.read_text().splitlines()):
             episode = (0, event["body"], event["episode"])

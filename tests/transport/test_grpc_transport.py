@@ -5,7 +5,6 @@ import signal
 import socket
 import subprocess
 import threading
-from pathlib import Path
 
 import psutil
 import pytest
@@ -308,23 +307,24 @@ class TestWithUnitysOwnClient:
         assert b"?team=0" in ask(transport, self.RESET)
         return [ask(transport, self.STEP) for _ in range(3)]
 
-    def test_it_plays_and_quits_when_asked(self, start, peer, temporary_root):
-        transport = start("--scene", "single", executable=Path(peer, "player.x86_64"))
+    def test_it_plays_and_quits_when_asked(self, start, unity, temporary_root):
+        transport = start("--scene", "single", executable=unity())
         assert all(b"?team=0" in message for message in self.play(transport))
         transport.send(GOODBYE)
         with pytest.raises(PlayerExitedError, match="exited with code 0"):
             transport.receive(PATIENCE)
 
-    def test_its_big_messages_arrive(self, start, peer):
-        transport = start("--scene", "big", executable=Path(peer, "player.x86_64"))
+    def test_its_big_messages_arrive(self, start, unity):
+        transport = start("--scene", "big", executable=unity())
         assert min(map(len, self.play(transport))) > 80_000
         transport.close(FOR_EVER)
         assert not psutil.pid_exists(transport.pid)
 
-    def test_as_an_editor_it_leaves_when_we_close(self, start, peer):
+    def test_as_an_editor_it_leaves_when_we_close(self, start, unity):
         transport = start(executable=None)
         port = str(eventually(lambda: transport.port))
-        with subprocess.Popen([peer / "player.x86_64", "--mlagents-port", port]) as player:
+        flags = ["-batchmode", "-nographics", "--scene", "single", "--mlagents-port", port]
+        with subprocess.Popen([unity(), *flags]) as player:
             try:
                 self.play(transport)
                 transport.send(GOODBYE)

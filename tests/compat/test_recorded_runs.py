@@ -1,4 +1,4 @@
-"""Unity's own C# runtime gives through compat what it gave through mlagents-envs 1.1.0."""
+"""The real player gives through compat what its scenes gave through mlagents-envs 1.1.0."""
 
 import json
 import uuid
@@ -40,15 +40,16 @@ def count(env, totals):
 
 
 @pytest.mark.parametrize("scene", ["single", "period5", "crowd", "teams", "big"])
-def test_the_recorded_runs_repeat(scene, peer, shared):
+def test_the_recorded_runs_repeat(scene, unity, shared):
     expected = json.loads((shared / "wire/expected.json").read_text())[scene]
     engine, stats = compat.EngineConfigurationChannel(), compat.StatsSideChannel()
     parameters = compat.EnvironmentParametersChannel()
     echo = compat.RawBytesChannel(uuid.UUID("12345678-1234-5678-9abc-def012345678"))
     engine.set_configuration_parameters(84, 84, 0, 20.0, -1)
     env = compat.UnityEnvironment(
-        str(peer / "player.x86_64"),
+        str(unity()),
         seed=7,
+        no_graphics=True,
         side_channels=[engine, parameters, stats, echo],
         additional_args=["--scene", scene],
     )

@@ -1,4 +1,4 @@
-"""The C# peer's scenes, written again with the mock's API, so that the two can be compared."""
+"""Scenes of tests/unity/player, written again with the mock's API to compare the two."""
 
 from collections import Counter, deque
 from uuid import UUID

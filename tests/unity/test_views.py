@@ -1,4 +1,4 @@
-"""The views against Unity's own C# runtime."""
+"""The views against the real Unity player."""
 
 import numpy as np
 import pytest
@@ -28,8 +28,8 @@ def check_episode(first, last, earned, terminated, truncated, limit):
 
 
 @pytest.mark.parametrize("scene", SCENES)
-def test_make_delivers_whole_episodes(peer, scene):
-    with ugb.make(peer / "player", args=["--scene", scene], seed=3) as env:
+def test_make_delivers_whole_episodes(unity, scene):
+    with ugb.make(unity(), args=["--scene", scene], seed=3) as env:
         env.action_space.seed(0)
         for _ in range(8):
             obs, info = env.reset()
@@ -43,9 +43,9 @@ def test_make_delivers_whole_episodes(peer, scene):
 
 
 @pytest.mark.parametrize("scene", SCENES)
-def test_make_vec_keeps_each_agent_in_its_row(peer, scene):
+def test_make_vec_keeps_each_agent_in_its_row(unity, scene):
     agents, limit = SCENES[scene]
-    with ugb.make_vec(peer / "player", args=["--scene", scene], seed=3) as envs:
+    with ugb.make_vec(unity(), args=["--scene", scene], seed=3) as envs:
         envs.action_space.seed(0)
         obs, info = envs.reset()
         first, earned, ends = walker(obs), np.zeros(agents), 0
@@ -63,8 +63,8 @@ def test_make_vec_keeps_each_agent_in_its_row(peer, scene):
         assert envs.counts.transitions == 100 * agents
 
 
-def test_the_big_image_is_height_width_channel(peer):
-    with ugb.make(peer / "player", args=["--scene", "big"]) as env:
+def test_the_big_image_is_height_width_channel(each_unity):
+    with ugb.make(each_unity, args=["--scene", "big"]) as env:
         image = env.reset()[0]["Ramp"]
     ramp = np.arange(3 * 84 * 84, dtype=np.float32).reshape(3, 84, 84) / 32768
     np.testing.assert_array_equal(image, ramp.transpose(1, 2, 0))
@@ -82,28 +82,28 @@ VIEWS = {
 
 @pytest.mark.parametrize("view", VIEWS)
 @pytest.mark.parametrize("scene", LIFECYCLES)
-def test_every_view_equals_the_ledger(peer, tmp_path, scene, view):
+def test_every_view_equals_the_ledger(each_unity, tmp_path, scene, view):
     path, tape = tmp_path / "ledger", Tape()
     options = {"agents": LIFECYCLES[scene]} if view == "make_vec" else {}
     extra = []
     if view in ("make_parallel", "make_aec"):
         pytest.importorskip("pettingzoo", "1.24")
-        extra.append(lambda obs: Ledger.of_peer(path).has_ended(obs))
+        extra.append(lambda obs: Ledger.of_file(path).has_ended(obs))
     args = ["--scene", scene, "--ledger", path]
-    with getattr(ugb, view)(peer / "lifecycles", args=args, **options) as env:
+    with getattr(ugb, view)(each_unity, args=args, **options) as env:
         VIEWS[view](env, tape, 200, *extra)
     some_left_out = view == "make" or (view, scene) == ("make_vec", "turns")
-    tape.check_ledger(Ledger.of_peer(path), everyone=not some_left_out)
+    tape.check_ledger(Ledger.of_file(path), everyone=not some_left_out)
     assert len(tape.ends) >= 10
 
 
 @pytest.mark.parametrize("view", ["make_vec", "make_pool", "make_parallel", "make_aec"])
-def test_teams_runs_2000_steps(peer, view):
+def test_teams_runs_2000_steps(unity, view):
     if view in ("make_parallel", "make_aec"):
         pytest.importorskip("pettingzoo", "1.24")
     options = {"behavior": "Team?team=1"} if view == "make_vec" else {}
     rng = np.random.default_rng(0)
-    with getattr(ugb, view)(peer / "player", args=["--scene", "teams"], seed=1, **options) as env:
+    with getattr(ugb, view)(unity(), args=["--scene", "teams"], seed=1, **options) as env:
         env.reset()
         for _ in range(2000):
             if view == "make_vec":
@@ -125,7 +125,7 @@ def test_teams_runs_2000_steps(peer, view):
     assert list(env.behavior_specs) == ["Team?team=0", "Team?team=1", "Late?team=0"]
 
 
-def test_inspect_finds_the_late_behavior(peer):
-    spec = ugb.inspect(peer / "player", args=["--scene", "teams"])
+def test_inspect_finds_the_late_behavior(unity):
+    spec = ugb.inspect(unity(), args=["--scene", "teams"])
     assert spec.agents == {"Late?team=0": 1, "Team?team=0": 2, "Team?team=1": 2}
     assert (spec.communication_version, spec.package_version) == ("1.5.0", "4.0.0")
