@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from unity_gym_bridge.core.errors import (
     FileFormatError,
+    GameError,
     LaunchError,
     LimitError,
     NonFiniteError,
@@ -57,6 +58,7 @@ __all__ = [
     "EpisodeStatistics",
     "Evaluation",
     "FileFormatError",
+    "GameError",
     "Gaussian",
     "LaunchError",
     "LimitError",

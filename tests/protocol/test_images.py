@@ -165,3 +165,18 @@ def test_arrays_are_new_and_writable():
     assert_same(second.obs[0][0], noise(3), np.uint8)
     assert second.obs[1].tolist() == [[1]]
     assert second.action_mask[0].tolist() == [[True, False]]
+
+
+@pytest.mark.parametrize(("frames", "mapping"), [(1, ()), (2, (0, 0, 0, 1, 1, 1))])
+@pytest.mark.parametrize(("name", "expected"), [("Grid-OneHot", 255), ("Camera", 85)])
+def test_red_is_whole_in_a_one_channel_grid_and_a_third_in_a_gray_camera(
+    name, expected, frames, mapping
+):
+    red = png_file(np.full((4, 4, 3), (255, 0, 0), np.uint8))
+    assert (observe(png(red * frames, (4, 4, frames), mapping, name)) == expected).all()
+
+
+def test_a_png_with_swapped_sides_is_told_to_make_the_grid_square():
+    with pytest.raises(ProtocolError, match="same x and z") as caught:
+        observe(png(png_file(np.zeros((6, 4, 3), np.uint8)), (4, 6, 3)))
+    assert "compression to None" not in str(caught.value)

@@ -11,8 +11,9 @@ import unity_gym_bridge as ugb
 from unity_gym_bridge.core.errors import LaunchError, LimitError, PlayerExitedError
 from unity_gym_bridge.runtime.builds import resolve_build
 from unity_gym_bridge.runtime.options import Settings
-from unity_gym_bridge.transport.diagnosis import foreign_build
+from unity_gym_bridge.transport.diagnosis import faults_of_build, foreign_build, likely_causes
 from unity_gym_bridge.transport.find import find_executable
+from unity_gym_bridge.transport.launch import PlayerCommand
 
 ROOT = Path(__file__).parents[2]
 
@@ -113,3 +114,33 @@ def test_every_message_in_the_troubleshooting_table_is_in_the_source():
     fragments = re.findall(r"^\| `([^`]+)`", page, re.MULTILINE)
     assert len(fragments) > 20
     assert [fragment for fragment in fragments if fragment not in source] == []
+
+
+@pytest.mark.parametrize(
+    ("code", "crashed"), [(-11, True), (-6, True), (134, True), (3221225477, True), (1, False)]
+)
+def test_each_systems_native_crash_gets_the_hints(build, code, crashed):
+    command = PlayerCommand(build, (), (), False, (), None)
+    causes = " ".join(likely_causes(command, "", connected=True, exit_code=code))
+    assert ("native code" in causes) == ("a camera sensor can crash" in causes) == crashed
+
+
+def test_an_il2cpp_build_is_told_to_use_mono(build, temporary_root):
+    build.with_name("GameAssembly.so").touch()
+    assert "Scripting Backend to Mono" in failure(build, "exit 1")
+
+
+def test_a_macos_server_build_is_a_bare_executable(tmp_path):
+    (tmp_path / "Data").mkdir()
+    for name in ["Game", "UnityPlayer.dylib", "notes.txt"]:
+        (tmp_path / name).touch(0o755)
+    assert find_executable(tmp_path, platform="darwin") == tmp_path / "Game"
+    assert "_Data" not in " ".join(faults_of_build(tmp_path / "Game", "darwin"))
+
+
+def test_macos_hints_name_quarantine_and_apple_silicon(tmp_path, monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: "arm64")
+    app = tmp_path / "My Game.app"
+    quarantine, silicon = faults_of_build(app / "Contents" / "MacOS" / "Game", "darwin")
+    assert quarantine.endswith(f"com.apple.quarantine '{app}'")
+    assert "Rosetta" in silicon

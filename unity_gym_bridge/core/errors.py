@@ -7,6 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Hashable
+from pathlib import Path
 
 _NOT_THE_CALLER = (os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__)
 
@@ -47,6 +48,26 @@ class NonFiniteError(UnityError):
     """The player sent NaN or infinity."""
 
 
+class GameError(UnityError):
+    """The game logged an exception, under `game_errors="raise"`. It runs on after `reset()`.
+
+    Attributes:
+        text: The exception's type and message, as in the log.
+        frames: The first frames of its stack, innermost first.
+        log_file: The log that has it.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        text: str = "",
+        frames: tuple[str, ...] = (),
+        log_file: Path | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.text, self.frames, self.log_file = text, frames, log_file
+
+
 class SceneMismatchError(UnityError):
     """The scene does not fit the chosen view, its options or its spec."""
 
@@ -72,9 +93,14 @@ def warn(message: str) -> None:
 
 
 class Notices:
-    """Warns once a topic for a whole env, however many players it launches."""
+    """Warns once a topic for a whole env, however many players it launches.
+
+    Attributes:
+        game_errors: The game's distinct exceptions so far, in order.
+    """
 
     def __init__(self) -> None:
+        self.game_errors: dict[Hashable, GameError] = {}
         self._given: set[Hashable] = set()
 
     def warn_once(self, topic: Hashable, message: str) -> None:

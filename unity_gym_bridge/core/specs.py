@@ -10,6 +10,16 @@ import numpy as np
 
 from unity_gym_bridge.core.text import printable
 
+SQUARE_GRID_ADVICE = (
+    "Unity's Grid Sensor swaps its sides unless the grid is square, with or without compression. "
+    "In Unity, give its Grid Size the same x and z."
+)
+
+
+def is_stock_grid(sensor_name: str) -> bool:
+    """Whether this is Unity's own Grid Sensor, stacked or not. Only its name tells."""
+    return sensor_name.endswith("-OneHot")
+
 
 @dataclass(frozen=True)
 class SensorSpec:

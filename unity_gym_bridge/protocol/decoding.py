@@ -13,7 +13,13 @@ import numpy as np
 from unity_gym_bridge.core.arrays import Array, BoolArray
 from unity_gym_bridge.core.errors import ProtocolError
 from unity_gym_bridge.core.limits import DEFAULT_LIMITS, Limits, enforce
-from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec, SensorSpec
+from unity_gym_bridge.core.specs import (
+    SQUARE_GRID_ADVICE,
+    ActionSpec,
+    BehaviorSpec,
+    SensorSpec,
+    is_stock_grid,
+)
 from unity_gym_bridge.core.step_result import BatchedStepResult
 from unity_gym_bridge.protocol.generated.mlagents_wire_pb2 import (
     AgentInfo,
@@ -22,7 +28,7 @@ from unity_gym_bridge.protocol.generated.mlagents_wire_pb2 import (
 )
 from unity_gym_bridge.protocol.layout import ImageLayout
 from unity_gym_bridge.protocol.nonfinite import FiniteGuard
-from unity_gym_bridge.protocol.png import decode_png
+from unity_gym_bridge.protocol.png import SwappedSidesError, decode_png
 
 _UNCOMPRESSED, _PNG = 0, 1
 _CONTINUOUS_SPACE = 1
@@ -33,6 +39,10 @@ _MAX_CHANNELS_IN_PNG = 4
 _SAME_SENSORS = (
     "All agents of a behavior need the same sensors for the whole run. In Unity, give agents that "
     "differ another Behavior Name."
+)
+_KEEP_TO_SPEC = (
+    "In Unity, make the sensor write what its observation spec declares; for a PNG sensor, setting "
+    "its compression to None may also help."
 )
 
 
@@ -178,11 +188,10 @@ def _decode_sensor(
         try:
             rows.append(_decode_observation(observation, sensor.shape, layout, as_uint8))
         except ValueError as error:
+            advice = SQUARE_GRID_ADVICE if isinstance(error, SwappedSidesError) else _KEEP_TO_SPEC
             raise ProtocolError(
                 f"Cannot decode {sensor_label(index, sensor.name)} of agent {record.id} of "
-                f"behavior {behavior!r}: {error}. In Unity, make the sensor write what its "
-                "observation spec declares; for a PNG sensor, setting its compression to None may "
-                "also help."
+                f"behavior {behavior!r}: {error}. {advice}"
             ) from error
     column = np.array(rows, np.uint8 if as_uint8 else np.float32, order="C")
     return column if rows else column.reshape(0, *sensor.shape)
@@ -206,7 +215,13 @@ def _decode_observation(
     if 0 in shape:
         return np.zeros(shape, np.uint8)
     mapping = observation.compressed_channel_mapping[:]
-    return decode_png(observation.compressed_data, mapping, shape, as_float=not as_uint8)
+    return decode_png(
+        observation.compressed_data,
+        mapping,
+        shape,
+        as_float=not as_uint8,
+        average=not is_stock_grid(observation.name),
+    )
 
 
 def _decode_masks(records: Sequence[AgentInfo], actions: ActionSpec) -> list[BoolArray] | None:

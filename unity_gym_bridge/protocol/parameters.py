@@ -1,4 +1,7 @@
-"""Environment parameters: constants, and samplers that Unity draws from at every read."""
+"""Environment parameters: constants, and samplers that Unity draws from at every read.
+
+A sampler never fires the game's `RegisterCallback`, so the game must call `GetWithDefault`.
+"""
 
 from __future__ import annotations
 

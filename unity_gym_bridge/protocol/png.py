@@ -15,8 +15,17 @@ _8_BIT_COLOR = (b"\x08\x02", b"\x08\x06")  # the header's depth and type: RGB an
 _PLAIN_CHUNKS = frozenset([b"IHDR", b"sRGB", b"gAMA", b"cHRM", b"pHYs", b"IDAT", b"IEND"])
 
 
+class SwappedSidesError(ValueError):
+    """A PNG is as high as its sensor is wide, and the reverse."""
+
+
 def decode_png(
-    data: bytes, mapping: Sequence[int], shape: tuple[int, ...], *, as_float: bool
+    data: bytes,
+    mapping: Sequence[int],
+    shape: tuple[int, ...],
+    *,
+    as_float: bool,
+    average: bool = True,
 ) -> Array:
     """Return one (height, width, channel) image, which may be read-only.
 
@@ -26,6 +35,8 @@ def decode_png(
             the same output are averaged. It is empty if Unity sent none.
         shape: The height, width and channels that the sensor declared.
         as_float: Whether to give float32 from 0 to 1, rather than uint8 with averages rounded.
+        average: If false, an output takes only the first of its channels. A grid with one channel
+            is mapped like a gray camera, but fills only red.
 
     Raises:
         ValueError: With a clause that says what is wrong with the data.
@@ -54,7 +65,7 @@ def decode_png(
         )
     pixels = images[0] if len(images) == 1 else np.concatenate(images, axis=2)
     if mapping and list(mapping) != list(range(channels)):
-        pixels = _apply_mapping(pixels, mapping, channels)
+        pixels = _apply_mapping(pixels, mapping, channels, average)
     else:
         pixels = pixels[..., :channels]
     if as_float:
@@ -86,7 +97,7 @@ def _read_image(file: bytes, plain: bool, height: int, width: int) -> Array:
     # The size is the first thing in the first chunk.
     size = int.from_bytes(file[20:24], "big"), int.from_bytes(file[16:20], "big")
     if size != (height, width):
-        raise ValueError(
+        raise (SwappedSidesError if size == (width, height) else ValueError)(
             f"its PNG is {size[0]} high and {size[1]} wide, but it declares {height} high and "
             f"{width} wide"
         )
@@ -158,13 +169,13 @@ def _missing_filler(images: list[Array], mapping: Sequence[int], channels: int) 
     return []
 
 
-def _apply_mapping(pixels: Array, mapping: Sequence[int], channels: int) -> Array:
+def _apply_mapping(pixels: Array, mapping: Sequence[int], channels: int, average: bool) -> Array:
     """Give uint8 if no channels were averaged, and float32 from 0 to 255 otherwise."""
     sources: list[list[int]] = [[] for _ in range(channels)]
     for source, output in enumerate(mapping):
         if output >= 0:
             sources[output].append(source)
-    if all(len(group) == 1 for group in sources):
+    if not average or all(len(group) == 1 for group in sources):
         return pixels[..., [group[0] for group in sources]]
     means = [pixels[..., group].mean(axis=2, dtype=np.float32) for group in sources]
     return np.stack(means, axis=2)

@@ -12,6 +12,7 @@ from unity_gym_bridge.transport.base import Transport
 class RecordingTransport(Transport):
     def __init__(self, inner: Transport, writer: TrafficWriter, player: int) -> None:
         self._inner, self._writer, self._player = inner, writer, player
+        self.logs = inner.logs
         writer.write(LAUNCH, player)
 
     @property

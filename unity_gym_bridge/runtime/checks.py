@@ -5,7 +5,7 @@ from __future__ import annotations
 from unity_gym_bridge.core.errors import SceneMismatchError, warn
 from unity_gym_bridge.core.limits import enforce
 from unity_gym_bridge.core.scene_spec import enforce_scene
-from unity_gym_bridge.core.specs import BehaviorSpec
+from unity_gym_bridge.core.specs import BehaviorSpec, is_stock_grid
 from unity_gym_bridge.core.step_result import BatchedStepResult
 from unity_gym_bridge.runtime.builds import Build
 from unity_gym_bridge.runtime.options import Settings
@@ -56,7 +56,11 @@ class KnownBehaviors:
         # Grid sensors look like cameras but need no graphics, so only a flat picture counts.
         for sensor, frames in zip(spec.sensors, result.obs, strict=True):
             is_picture = len(sensor.shape) == 3 and min(sensor.shape[:2]) > 1 and frames.size
-            if is_picture and (frames == frames[:, :1, :1]).all():
+            if (
+                is_picture
+                and not is_stock_grid(sensor.name)
+                and (frames == frames[:, :1, :1]).all()
+            ):
                 self._may_be_blind = False
                 warn(
                     f"The sensor {sensor.name!r} of {name!r} shows one flat color, and graphics "

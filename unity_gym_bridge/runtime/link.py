@@ -24,8 +24,11 @@ from unity_gym_bridge.protocol.statistics import Statistics
 from unity_gym_bridge.runtime.builds import Build
 from unity_gym_bridge.runtime.options import Parameters, Settings
 from unity_gym_bridge.transport import stages
+from unity_gym_bridge.transport.base import LONGEST_WAIT_SECONDS
+from unity_gym_bridge.transport.log_watch import LogWatch
 
 QUIT_GRACE_SECONDS = 5.0
+_RUN_IN_BACKGROUND = "A game with a window also needs Run In Background, in its Player Settings."
 
 Results = dict[str, BatchedStepResult]
 
@@ -54,6 +57,7 @@ class PlayerLink:
         stats: Statistics,
         notices: Notices | None = None,
     ) -> None:
+        notices = notices or Notices()
         self.connection = Connection(
             seed=seed,
             num_areas=settings.num_areas,
@@ -80,6 +84,9 @@ class PlayerLink:
         except LaunchError as error:
             stages.failed("launch", error)
             raise
+        self._watch = LogWatch(self.transport.logs, settings.game_errors, notices)
+        self._graphics = settings.graphics
+        self._held: Results | None = None  # a message that a game error kept from the caller
         self.deadline = time.monotonic() + self._connect_timeout
 
     def request_reset(self) -> None:
@@ -93,8 +100,22 @@ class PlayerLink:
         """Wait this long at most for a message, and return its entries.
 
         A message of the handshake gives None, as does no message. Any error about the player,
-        other than NaN, stops it.
+        other than NaN or a `GameError`, stops it.
         """
+        if self._held is None:
+            if self.transport.logs is not None:
+                seconds = min(seconds, LONGEST_WAIT_SECONDS)
+            results = self._next_results(seconds)
+            if results is None:
+                self._watch.check(settled=False)
+                return None
+            # If the check raises, the message is still to come, and a reset will count it.
+            self._held, self.stage = results, Stage.PLAYING
+            self._watch.check(settled=True)
+        results, self._held, self.stage = self._held, None, Stage.PAUSED
+        return results
+
+    def _next_results(self, seconds: float) -> Results | None:
         try:
             seconds = max(0.0, min(seconds, self.deadline - time.monotonic()))
             message = self._receive(None if seconds == math.inf else seconds)
@@ -115,6 +136,8 @@ class PlayerLink:
             else:
                 self.connection.confirm(message)
                 self._pass_on_to("first decision")
+                if self._graphics:
+                    self._watch.check_graphics()
         except NonFiniteError:
             raise
         except UnityError as error:
@@ -133,7 +156,9 @@ class PlayerLink:
 
     def request_close(self) -> None:
         """Ask the player to quit, if it is listening."""
-        if self.stage is Stage.PAUSED:
+        self._watch.stop(last_look=True)
+        if self.stage is Stage.PAUSED or self._held is not None:
+            self._held = None
             self._send(self.connection.close(), Stage.QUITTING)
 
     def close(self) -> None:
@@ -142,6 +167,7 @@ class PlayerLink:
         will_quit = self.stage is Stage.QUITTING and self._has_been_reset
         self.stage = Stage.CLOSED
         self.transport.close(QUIT_GRACE_SECONDS if will_quit else 0.0)
+        self._watch.report()
 
     def _receive(self, seconds: float | None) -> bytes | None:
         start = time.perf_counter()
@@ -159,6 +185,7 @@ class PlayerLink:
         self._milestone = milestone
 
     def _name_stage(self, error: Exception, details: str = "") -> None:
+        self._watch.stop(last_look=False)  # the error itself names the game's exceptions
         if isinstance(error, LaunchError):
             stages.failed("launch", error)
         elif isinstance(error, (PlayerExitedError, PlayerTimeoutError, ProtocolError)):
@@ -175,8 +202,8 @@ class PlayerLink:
         if self.stage is Stage.CONNECTING:
             return (
                 f"The player did not connect within {self._connect_timeout:g} s. Check that its "
-                "first scene has an ML-Agents Agent whose Behavior Type is Default, or raise "
-                "connect_timeout= if it is slow to start."
+                "first scene has an active ML-Agents Agent, or raise connect_timeout= if it is "
+                "slow to start."
             )
         if self.stage is Stage.SHAKING_HANDS:
             return (
@@ -187,10 +214,11 @@ class PlayerLink:
             return (
                 f"The player connected, but no agent asked for a first decision within "
                 f"{self._timeout:g} s. An agent needs a Decision Requester (or a call to "
-                "RequestDecision) and the Behavior Type Default."
+                "RequestDecision) and the Behavior Type Default: one that is Heuristic Only or "
+                f"Inference Only connects, but never asks. {_RUN_IN_BACKGROUND}"
             )
         return (
             f"The player sent nothing for {self._timeout:g} s in the middle of a run. It is frozen "
             "or paused, or none of its agents is enabled. Raise timeout= if a step can take this "
-            "long."
+            f"long. {_RUN_IN_BACKGROUND}"
         )

@@ -9,15 +9,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-# On Windows, Ctrl-C takes effect only when a wait ends.
-_LONGEST_WAIT_SECONDS = 0.2 if sys.platform == "win32" else 3600.0
+from unity_gym_bridge.transport.logs import PlayerLogs
+
+# Between waits a silent player's log is read, and on Windows Ctrl-C takes effect.
+LONGEST_WAIT_SECONDS = 0.2
 
 
 class Transport(ABC):
     """Carries serialized messages. The player speaks first, and then the two sides alternate.
 
     Opening one does not wait for the player, so that many can start side by side.
+
+    Attributes:
+        logs: The files that the player writes, if we launched it.
     """
+
+    logs: PlayerLogs | None = None
 
     @abstractmethod
     def receive(self, timeout: float | None) -> bytes | None:
@@ -65,7 +72,7 @@ def wait_for_any(transports: Sequence[Transport], timeout: float | None) -> None
 
 def wait_for_sockets(sockets: Sequence[Any], timeout: float | None, *, write: bool = False) -> None:
     """Sleep until a socket can be read (or written), for at most `timeout`. It may wake early."""
-    seconds = _LONGEST_WAIT_SECONDS if timeout is None else min(timeout, _LONGEST_WAIT_SECONDS)
+    seconds = LONGEST_WAIT_SECONDS if timeout is None else min(timeout, LONGEST_WAIT_SECONDS)
     seconds = max(seconds, 0.0)
     if sys.platform == "win32":
         select.select([] if write else sockets, sockets if write else [], [], seconds)

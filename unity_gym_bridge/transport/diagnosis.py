@@ -5,16 +5,28 @@ from __future__ import annotations
 import os
 import platform
 import re
+import shlex
 import signal
 import struct
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from unity_gym_bridge.core.specs import SQUARE_GRID_ADVICE
 from unity_gym_bridge.transport.launch import PlayerCommand
 
 UNITY_RECEIVE_BYTES = 4 * 2**20
+WINDOWS_CRASHES = {
+    0xC0000005: "an access violation",
+    0xC000001D: "an illegal instruction",
+    0xC00000FD: "a stack overflow",
+    0xC0000374: "a damaged heap",
+    0xC0000409: "an abort",
+}
 
+# Mono catches a fault and aborts. A launcher that is a shell script reports 128 plus the signal.
+_CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
+_CRASH_CODES = {*WINDOWS_CRASHES, *(code for one in _CRASH_SIGNALS for code in (-one, 128 + one))}
 _SYSTEMS = {"linux": "Linux", "darwin": "macOS", "win32": "Windows"}
 _MAGIC = {
     b"\x7fELF": "Linux",
@@ -27,6 +39,7 @@ _NO_DISPLAY = re.compile(
     r"(open|connect to)( X)? display|no available video device|video driver \(null\)", re.IGNORECASE
 )
 _NO_RENDERER = re.compile(r"GraphicsDeviceType is Null|RenderTexture\.Create failed")
+_GRID_OVERRUN = re.compile(r"IndexOutOfRangeException.*\n(.*\n)?.*GridSensorBase\.Write")
 
 
 def foreign_build(executable: Path, system: str = sys.platform) -> str:
@@ -46,24 +59,51 @@ def foreign_build(executable: Path, system: str = sys.platform) -> str:
     return ""
 
 
+def faults_of_build(executable: Path, system: str = sys.platform) -> Iterator[str]:
+    """Yield what its files suggest about a player that did not connect."""
+    if foreign := foreign_build(executable, system):
+        yield foreign
+        return
+    folder, data = executable.parent, f"{executable.stem}_Data"
+    in_bundle = folder.name == "MacOS"
+    # A Dedicated Server build for macOS has plain "Data".
+    names = [data, f"{executable.name}_Data", *(["Data"] if system == "darwin" else [])]
+    if not (in_bundle or any((folder / name).is_dir() for name in names)):
+        yield (
+            f"There is no {data} folder beside the executable. A Unity build needs it: "
+            "copy the build's whole folder, and keep the two names alike."
+        )
+    if any((folder.with_name("Frameworks") if in_bundle else folder).glob("GameAssembly.*")):
+        yield (
+            "This is an IL2CPP build (it has a GameAssembly library), and ML-Agents trains only "
+            "with Mono. In Player Settings, set Scripting Backend to Mono, and build again."
+        )
+    if system == "darwin":
+        build = folder.parent.parent if in_bundle else folder
+        yield (
+            "macOS blocks a downloaded build while it is in quarantine. If you trust this one, "
+            f"run: xattr -dr com.apple.quarantine {shlex.quote(str(build))}"
+        )
+        if platform.machine() == "arm64":
+            yield (
+                "On Apple Silicon, the gRPC library in ML-Agents may be for Intel only. Build for "
+                "Intel 64-bit, which runs under Rosetta."
+            )
+
+
 def likely_causes(
     command: PlayerCommand, log: str, *, connected: bool, exit_code: int | None
 ) -> Iterator[str]:
     """Yield what may explain why this player failed, given the end of its logs."""
-    executable = command.executable
     if not connected:
-        data = executable.with_name(f"{executable.stem}_Data")
-        if foreign := foreign_build(executable):
-            yield foreign
-        elif not (
-            data.is_dir()
-            or executable.with_name(f"{executable.name}_Data").is_dir()
-            or executable.parent.name == "MacOS"
-        ):
-            yield (
-                f"There is no {data.name} folder beside the executable. A Unity build needs it: "
-                "copy the build's whole folder, and keep the two names alike."
-            )
+        yield from faults_of_build(command.executable)
+    if _GRID_OVERRUN.search(log):
+        yield SQUARE_GRID_ADVICE
+    if crashed := exit_code in _CRASH_CODES:
+        yield (
+            "It crashed in native code: in the engine, a plugin or a driver. The log should have "
+            "the stack. If that is rare, max_restarts= replaces a player that crashes."
+        )
     # A launcher may bring its own display.
     headless = sys.platform == "linux" and not (
         command.launcher or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
@@ -73,7 +113,7 @@ def likely_causes(
             "Graphics are on, but there seems to be no display. Pass "
             'launcher=["xvfb-run", "-a"], or graphics=False if no agent has a camera.'
         )
-    if not command.graphics and (_NO_RENDERER.search(log) or exit_code == -signal.SIGSEGV):
+    if not command.graphics and (_NO_RENDERER.search(log) or crashed):
         yield (
             "Graphics are off, and a camera sensor can crash a player that cannot render. If the "
             'scene has one, pass graphics=True, and without a display launcher=["xvfb-run", "-a"].'

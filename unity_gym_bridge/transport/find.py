@@ -79,7 +79,12 @@ def _find_build(given: Path, platform: str) -> Path:
 def _builds_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     entries = [e for e in sorted(folder.iterdir()) if not e.name.startswith(".")]
     if suffixes == (".app",):
-        return [entry for entry in entries if _is_bundle(entry)]
+        bundles = [entry for entry in entries if _is_bundle(entry)]
+        if bundles or not (folder / "UnityPlayer.dylib").is_file():
+            return bundles
+        # A Dedicated Server build is a bare executable beside the engine's library.
+        files = [e for e in entries if e.is_file() and e.suffix != ".dylib"]
+        return [file for file in files if not file.suffix] or files
 
     files = [e for e in entries if e.is_file() and not e.name.startswith("UnityCrashHandler")]
     by_name: dict[str, Path] = {}

@@ -21,7 +21,12 @@ from unity_gym_bridge.core.errors import (
 from unity_gym_bridge.core.limits import Limits
 from unity_gym_bridge.transport import stages
 from unity_gym_bridge.transport.base import Transport
-from unity_gym_bridge.transport.diagnosis import foreign_build, likely_causes, oversized_answer
+from unity_gym_bridge.transport.diagnosis import (
+    WINDOWS_CRASHES,
+    foreign_build,
+    likely_causes,
+    oversized_answer,
+)
 from unity_gym_bridge.transport.host_process import HostProcess
 from unity_gym_bridge.transport.launch import PlayerCommand
 from unity_gym_bridge.transport.logs import PlayerLogs
@@ -64,9 +69,8 @@ class GrpcTransport(Transport):
         self._failure: UnityError | None = None
         self._message_bytes = message_bytes
         self._answer_bytes: int | None = None
-        self._logs = None
         if command is not None:
-            self._logs = logs = PlayerLogs(command)
+            self.logs = logs = PlayerLogs(command)
             settings.update(
                 argv=command.argv(logs.log_file),
                 output_file=str(logs.output_file),
@@ -112,7 +116,9 @@ class GrpcTransport(Transport):
             )
         if self._failure is None:
             try:
-                return self._host.link.receive(timeout)
+                message = self._host.link.receive(timeout)
+                if message is not None or not self._gave_up():
+                    return message
             except (EOFError, OSError):
                 pass
             self._host.stop(0.0)
@@ -157,7 +163,7 @@ class GrpcTransport(Transport):
         """Name the player, its logs' ends and likely causes. Before `close`, it keeps the logs."""
         port, pid = self.port, self.pid
         causes = [oversized_answer(self._answer_bytes or 0)]
-        if self._command is None or self._logs is None:
+        if self._command is None or self.logs is None:
             where = f" on port {port}" if port else ""
             facts = (
                 f"The player{where} is one that you start yourself, so look for its errors in "
@@ -165,7 +171,7 @@ class GrpcTransport(Transport):
             )
         else:
             details = f" (process {pid}, port {port})" if pid else ""
-            log = self._logs.describe()
+            log = "\n".join([*self.logs.name_exceptions(), self.logs.describe()])
             facts = f"The player is {self._command.executable}{details}.\n{log}"
             causes += likely_causes(
                 self._command,
@@ -179,9 +185,16 @@ class GrpcTransport(Transport):
         if hasattr(self, "_host"):
             self.close()
 
+    def _gave_up(self) -> bool:
+        """Whether the player has logged that it will play on without ever calling us."""
+        if self.logs is None or self._answer_bytes is not None:
+            return False
+        self.logs.game.read(settled=False)
+        return self.logs.game.gave_up
+
     def _discard_logs(self) -> None:
-        if self._logs is not None:
-            self._logs.discard()
+        if self.logs is not None:
+            self.logs.discard()
 
     def _report_bad_exit(self, grace_seconds: float) -> None:
         reports = self._host.reports()
@@ -191,7 +204,7 @@ class GrpcTransport(Transport):
             what = f"{_ending(reports['exit_code'])} while quitting"
         else:
             return
-        log = self._logs.describe(keep=False) if self._logs else ""
+        log = self.logs.describe(keep=False) if self.logs else ""
         stages.failed_to_close(
             f"The player {what}. No step was lost. Check what the game does when it quits.\n{log}"
         )
@@ -211,6 +224,13 @@ class GrpcTransport(Transport):
         last_words = f" It said:\n{self._host.last_words}\n" if self._host.last_words else " "
         if "port" not in reports:
             return LaunchError(f"The process that hosts gRPC did not start.{last_words}".strip())
+        if self._gave_up():
+            return PlayerExitedError(
+                "The player gave up on connecting to Python. Most often it cannot load gRPC's "
+                "native library, grpc_csharp_ext: copy the build's whole folder, and build with "
+                f"Mono for this CPU. {self.describe()}",
+                reports.get("exit_code"),
+            )
         if "exit_code" in reports:
             code = reports["exit_code"]
             return PlayerExitedError(f"The player {_ending(code)}. {self.describe()}", code)
@@ -241,6 +261,8 @@ def _address(host: str | None) -> str:
 
 
 def _ending(exit_code: int) -> str:
+    if exit_code in WINDOWS_CRASHES:
+        return f"exited with code {exit_code} (0x{exit_code:X}, {WINDOWS_CRASHES[exit_code]})"
     if exit_code >= 0:
         return f"exited with code {exit_code}"
     name = {int(known): known.name for known in signal.Signals}.get(-exit_code, -exit_code)

@@ -27,7 +27,6 @@ import contextlib
 import errno
 import json
 import runpy
-import shutil
 import signal
 import socket
 import struct
@@ -331,10 +330,8 @@ class Host:
                 if player.returncode is None:
                     kill_tree(player)
                 self._leftovers.end()
-            if settings.get("temporary_folder") and (
-                self._orphaned or self._family.owner_is_gone()
-            ):
-                shutil.rmtree(settings["temporary_folder"], ignore_errors=True)
+            if self._orphaned or self._family.owner_is_gone():
+                self._leftovers.remove_logs(settings.get("temporary_folder"))
 
     def _refuse_message(self, size: int) -> None:
         self._report(too_large=size)

@@ -41,7 +41,9 @@ class PlayerCommand:
         if index is None:
             return default
         value = self.args[index + 1 : index + 2]
-        return Path(value[0]).absolute() if value and not value[0].startswith("-") else None
+        if not value or value[0].startswith("-") or value[0] in ("", "/dev/stdout", "/dev/stderr"):
+            return None
+        return Path(value[0]).absolute()
 
     def _log_flag_index(self) -> int | None:
         return next((i for i, arg in enumerate(self.args) if arg.lower() == "-logfile"), None)

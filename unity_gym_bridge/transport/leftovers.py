@@ -23,6 +23,8 @@ import subprocess
 import time
 from typing import Any
 
+KEEP_FILE = ".keep"
+
 _VARIABLE = "UGB_LAUNCH_ID"
 _KILL_SECONDS = 2.0
 _EXEC_SECONDS = 0.05
@@ -81,6 +83,12 @@ class Leftovers:
             self._guard.kill()
             self._guard.wait()
 
+    @staticmethod
+    def remove_logs(temporary_folder: str | None) -> None:
+        """Remove the folder of an owner that has died, unless it has pointed the user to it."""
+        if temporary_folder and not os.path.exists(os.path.join(temporary_folder, KEEP_FILE)):
+            shutil.rmtree(temporary_folder, ignore_errors=True)
+
     def _find(self) -> list[Any]:
         import psutil
 
@@ -106,8 +114,7 @@ def _clean_up_after_host() -> None:
     with contextlib.suppress(psutil.NoSuchProcess):
         if psutil.Process(owner).status() != psutil.STATUS_ZOMBIE:
             return  # Its error will point to the logs.
-    if temporary_folder:
-        shutil.rmtree(temporary_folder, ignore_errors=True)
+    Leftovers.remove_logs(temporary_folder)
 
 
 if __name__ == "__main__":

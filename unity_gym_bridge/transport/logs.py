@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import tempfile
@@ -11,10 +12,13 @@ from typing import IO
 
 from unity_gym_bridge.core.errors import LaunchError
 from unity_gym_bridge.core.text import printable_lines
+from unity_gym_bridge.transport.game_log import GameLog
 from unity_gym_bridge.transport.launch import PlayerCommand
+from unity_gym_bridge.transport.leftovers import KEEP_FILE
 
 _TAIL_BYTES = 4096
 _TAIL_LINES = 20
+_EXCEPTIONS_NAMED = 3
 
 
 class PlayerLogs:
@@ -23,6 +27,7 @@ class PlayerLogs:
     Attributes:
         output_file: Takes the player's standard output and error.
         log_file: The value for Unity's `-logFile`, unless the user gave one.
+        game: Follows whichever file Unity logs to.
     """
 
     def __init__(self, command: PlayerCommand) -> None:
@@ -40,6 +45,7 @@ class PlayerLogs:
         self.output_file = Path(name)
         self.log_file = self.output_file.with_suffix(".log")
         self._files = {"log": command.log_file(self.log_file), "output": self.output_file}
+        self.game = GameLog(self._files["log"] or self.output_file)
 
     @property
     def temporary_folder(self) -> str | None:
@@ -62,6 +68,18 @@ class PlayerLogs:
                     where = "" if self._disposable else f", {path},"
                     parts.append(f"Its {kind}{where} {ending}")
         return "\n".join(parts)
+
+    def name_exceptions(self) -> list[str]:
+        """The game's first exceptions, which may lie far above the log's last lines."""
+        self.game.read()
+        return [str(error) for error in self.game.exceptions.values()][:_EXCEPTIONS_NAMED]
+
+    def keep(self) -> None:
+        """Make the files outlast the run, however it ends, as a warning points to them."""
+        if self._disposable:
+            self._disposable = False
+            with contextlib.suppress(OSError):
+                (self._folder / KEEP_FILE).touch()  # for the host, in case this process is killed
 
     def discard(self) -> None:
         """Remove the files, if they are temporary and no message points to them."""
