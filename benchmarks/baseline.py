@@ -7,14 +7,20 @@ mlagents-envs listens on every interface, so start this through bench.py, which 
 import json
 import sys
 from functools import cache
+from tempfile import TemporaryDirectory
 
 from mlagents_envs.environment import UnityEnvironment
-from timing import time_steps
+from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
+from timing import ENGINE, time_steps
 
 
-def main():
+def main(log_folder):
     build, *args = sys.argv[1:]
-    env = UnityEnvironment(build, no_graphics=True, additional_args=args)
+    engine = EngineConfigurationChannel()
+    engine.set_configuration_parameters(**ENGINE)
+    env = UnityEnvironment(
+        build, no_graphics=True, additional_args=args, side_channels=[engine], log_folder=log_folder
+    )
     try:
         env.reset()
         ((name, spec),) = env.behavior_specs.items()
@@ -34,4 +40,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    with TemporaryDirectory() as folder:  # or the player's log lands among the tables
+        main(folder)

@@ -21,6 +21,7 @@ from statistics import median
 
 from chart import bar_chart
 from sides import PLAYER, VIEWS, bridge, echo, peak_memory, upstream
+from timing import ENGINE
 from wire_player import WORKLOADS, reset_message
 
 # The scene, and the least ratio of CPU to aim for.
@@ -105,16 +106,18 @@ def workloads(options):
         options.chart.write_text(bar_chart(bars), encoding="utf-8")
 
 
-def peer(options):
-    if not (folder := os.environ.get("UGB_PEER")):
-        print("\nSkipped the C# peer: set UGB_PEER to the folder of its build.")
+def unity(options):
+    if not (folder := os.environ.get("UGB_UNITY")):
+        print("\nSkipped the Unity player: UGB_UNITY does not name its folder; `make bench` does.")
         return
-    table("The C# peer", "Scene", *RATIO_COLUMNS, "Ratio of steps/s", "Target")
-    build = Path(folder).resolve() / "player.x86_64"
+    table("The Unity player", "Scene", *RATIO_COLUMNS, "Ratio of steps/s", "Target")
+    build = Path(folder).resolve() / "4.0.0" / "Game.x86_64"
     for scene in ("single", "crowd", "big"):
         args = ["--scene", scene]
         theirs, ours = take_turns(
-            options, upstream(options.baseline_python, build, args), bridge(build, args)
+            options,
+            upstream(options.baseline_python, build, args),
+            bridge(build, args, engine=ENGINE),
         )
         faster = rate_ratios(ours, theirs)
         row(scene, *ratio_cells(theirs, ours), spread(faster), verdict(1, median(faster) > 1))
@@ -193,7 +196,7 @@ def waiting(options):
 
 SECTIONS = {
     section.__name__: section
-    for section in (workloads, peer, views, players, scale, memory, imports, waiting)
+    for section in (workloads, unity, views, players, scale, memory, imports, waiting)
 }
 
 
@@ -209,8 +212,10 @@ def parse_options():
     options = parser.parse_args()
     if options.rounds < 1 or not options.seconds > 0:
         parser.error("--rounds and --seconds must be above 0")
-    if {"workloads", "peer"} & set(options.sections) and not options.baseline_python:
-        parser.error("the sections workloads and peer need --baseline-python; `make bench` has one")
+    if {"workloads", "unity"} & set(options.sections) and not options.baseline_python:
+        parser.error(
+            "the sections workloads and unity need --baseline-python; `make bench` has one"
+        )
     if options.chart and (
         options.chart.suffix.lower() != ".svg" or "workloads" not in options.sections
     ):

@@ -3,6 +3,9 @@
 import time
 from typing import NamedTuple
 
+# For both sides. With 833 ticks a frame, the real player's cap of 60 frames a second is no limit.
+ENGINE = {"time_scale": 100, "capture_frame_rate": 6}
+
 
 class Timing(NamedTuple):
     cpu: float  # seconds per step
