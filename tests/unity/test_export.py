@@ -98,6 +98,8 @@ MODULES = {
         lambda: Module(lambda x, f: (f(x) @ x.transpose(1, 2)).softmax(2) @ x, nn.Linear(3, 3)),
     ),
     "batch size": ("4x3", lambda: Module(reads_the_batch_size, nn.Linear(3, 3), nn.LayerNorm(9))),
+    # A new batch norm's variance equals its weight, so PyTorch writes the two as one.
+    "equal weights": ("8", lambda: Module(lambda x, f: f(x), nn.BatchNorm1d(8).eval())),
 }
 
 

@@ -25,11 +25,22 @@ from unity_gym_bridge.export.contract import Tensors
 def adapt_to_barracuda(model: Any, tensors: Tensors) -> None:
     """Change the model in place. Raises `ValueError` for a layer that Barracuda cannot run."""
     graph = model.graph
+    _unshare_weights(graph)
     for node in graph.node:
         _check_settings(node, graph)
     nodes = copy.deepcopy(_with_tables_restored(_for_any_batch(model, tensors), tensors))
     del graph.node[:]
     graph.node.extend(nodes)
+
+
+def _unshare_weights(graph: Any) -> None:
+    """PyTorch writes equal weights once, with an `Identity` that Barracuda takes for a variable."""
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    for node in list(graph.node):
+        if node.op_type == "Identity" and node.input[0] in weights:
+            graph.initializer.append(weights[node.input[0]])
+            graph.initializer[-1].name = node.output[0]
+            graph.node.remove(node)
 
 
 def _with_tables_restored(nodes: list[Any], tensors: Tensors) -> list[Any]:
