@@ -47,3 +47,9 @@ def test_an_uncompressed_grid_that_is_not_square_is_told_too(unity, version, tmp
             log_dir=tmp_path,
             game_errors="ignore",
         )
+
+
+def test_the_exception_of_a_grid_that_is_not_square_comes_with_the_advice(unity, version, tmp_path):
+    args = ["--scene", "rays", "--depth", "24", "--raw"]
+    with pytest.raises(ugb.GameError, match="same x and z"):
+        ugb.make(unity(version), args=args, log_dir=tmp_path, game_errors="raise")

@@ -39,7 +39,7 @@ _NO_DISPLAY = re.compile(
     r"(open|connect to)( X)? display|no available video device|video driver \(null\)", re.IGNORECASE
 )
 _NO_RENDERER = re.compile(r"GraphicsDeviceType is Null|RenderTexture\.Create failed")
-_GRID_OVERRUN = re.compile(r"IndexOutOfRangeException.*\n(.*\n)?.*GridSensorBase\.Write")
+GRID_OVERRUN = re.compile(r"IndexOutOfRangeException.*\n(.*\n)?.*GridSensorBase\.Write")
 
 
 def foreign_build(executable: Path, system: str = sys.platform) -> str:
@@ -97,7 +97,7 @@ def likely_causes(
     """Yield what may explain why this player failed, given the end of its logs."""
     if not connected:
         yield from faults_of_build(command.executable)
-    if _GRID_OVERRUN.search(log):
+    if GRID_OVERRUN.search(log):
         yield SQUARE_GRID_ADVICE
     if crashed := exit_code in _CRASH_CODES:
         yield (

@@ -5,6 +5,8 @@ from __future__ import annotations
 import copy
 
 from unity_gym_bridge.core.errors import GameError, Notices, warn
+from unity_gym_bridge.core.specs import SQUARE_GRID_ADVICE
+from unity_gym_bridge.transport.diagnosis import GRID_OVERRUN
 from unity_gym_bridge.transport.game_log import MAX_EXCEPTIONS
 from unity_gym_bridge.transport.logs import PlayerLogs
 
@@ -69,9 +71,11 @@ class LogWatch:
             if key not in known and len(known) < MAX_EXCEPTIONS:
                 self._logs.keep()
                 which = "any further exception" if len(known) + 1 == MAX_EXCEPTIONS else "a repeat"
+                is_grid = GRID_OVERRUN.search(str(found))
+                fix = SQUARE_GRID_ADVICE if is_grid else "Fix it in the game."
                 message = (
                     f"{found}\nUnity skips the rest of that call and goes on, so agents may miss "
-                    f"their actions or rewards. Fix it in the game. The log is kept at {log.path}, "
+                    f"their actions or rewards. {fix} The log is kept at {log.path}, "
                     f"and {which} will show only there."
                 )
                 known[key] = GameError(message, found.text, found.frames, log.path)
