@@ -8,6 +8,7 @@ import dataclasses
 import importlib
 import inspect
 import re
+import types
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,8 @@ REFERENCE = Path(__file__).parents[1] / "docs/api.md"
 INTRODUCTION = (
     "`help()` on a name gives its arguments, attributes and shapes. `**options` are\n"
     "[the common options](options.md). The [integrations](libraries.md), [Ray](ray.md) and\n"
-    "[compat](migration.md) have their own pages.\n"
+    "[compat](migration.md) have their own pages. For annotations there are `ugb.BuildLike`,\n"
+    "`ugb.Observation` and `ugb.Policy`.\n"
     "`python -m tests.test_public_surface` writes this one."
 )
 ADAPTERS = ["gym", "minari", "ray", "rllib", "sb3", "tianshou", "torchrl"]
@@ -41,11 +43,20 @@ MODULES = [
 ]
 
 
+def written(function):
+    """Without the spelled-out `**options`, which are listed once."""
+    bare = types.FunctionType(
+        function.__code__, {}, argdefs=function.__defaults__, closure=function.__closure__
+    )
+    bare.__kwdefaults__ = function.__kwdefaults__
+    return bare if "__signature__" in vars(function) else function
+
+
 def signature(function):
     """Without annotations, whose text depends on the versions installed."""
     parameters = [
         p.replace(annotation=p.empty, default=p.default if _is_plain(p.default) else ...)
-        for p in inspect.signature(function).parameters.values()
+        for p in inspect.signature(written(function)).parameters.values()
     ]
     return str(inspect.Signature(parameters)).replace("Ellipsis", "...")
 
@@ -107,7 +118,7 @@ def reference():
         lines += ["", f"## {module.replace('unity_gym_bridge', 'ugb')}", ""]
         lines += ["| Name | Summary |", "|---|---|"]
         for name in sorted(loaded.__all__, key=lambda name: (name[0].isupper(), name)):
-            if not inspect.ismodule(value := getattr(loaded, name)):
+            if inspect.isclass(value := getattr(loaded, name)) or inspect.isfunction(value):
                 call = signature(value) if inspect.isfunction(value) else ""
                 lines.append(f"| `{name}{call}` | {inspect.getdoc(value).splitlines()[0]} |")
     return "\n".join(lines) + "\n"

@@ -21,26 +21,31 @@ from unity_gym_bridge.envs.registration import register_ids as _register_ids
 
 if TYPE_CHECKING:
     from unity_gym_bridge import mock, side_channels, wrappers
+    from unity_gym_bridge.core.arrays import Observation
     from unity_gym_bridge.core.limits import Limits
     from unity_gym_bridge.core.scene_spec import SceneSpec
     from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec, SensorSpec
     from unity_gym_bridge.core.step_result import BatchedStepResult, StepResult
     from unity_gym_bridge.envs.multi_agent import make_aec, make_parallel
+    from unity_gym_bridge.envs.policies import Policy, PolicyWithMemory
     from unity_gym_bridge.envs.pool import Decisions, PoolStep, Terminals, UnityPoolEnv, make_pool
     from unity_gym_bridge.envs.single import UnityEnv, make
     from unity_gym_bridge.envs.vector import UnityVectorEnv, make_vec
+    from unity_gym_bridge.envs.view import ViewOptions
     from unity_gym_bridge.experience.collector import Collector, PolicyOutput
     from unity_gym_bridge.experience.demos import DemoEpisode, load_demos
     from unity_gym_bridge.experience.evaluation import Evaluation, evaluate
+    from unity_gym_bridge.experience.inspection import inspect
     from unity_gym_bridge.experience.statistics import EpisodeStatistics
     from unity_gym_bridge.experience.trajectory import Trajectory
     from unity_gym_bridge.export.exporter import export_onnx
     from unity_gym_bridge.export.policy import load_onnx
     from unity_gym_bridge.protocol.parameters import Gaussian, MultiRange, Uniform
     from unity_gym_bridge.protocol.statistics import Stat
+    from unity_gym_bridge.runtime.builds import BuildLike
+    from unity_gym_bridge.runtime.connect import UnityPlayer, connect
     from unity_gym_bridge.runtime.counts import Counts
-    from unity_gym_bridge.runtime.inspection import inspect
-    from unity_gym_bridge.runtime.player import UnityPlayer, connect
+    from unity_gym_bridge.runtime.options import PlayerOptions
     from unity_gym_bridge.runtime.registry import close_all
     from unity_gym_bridge.sanitizer import AgentSanitizer, SanitizedStep
 
@@ -51,6 +56,7 @@ __all__ = [
     "AgentSanitizer",
     "BatchedStepResult",
     "BehaviorSpec",
+    "BuildLike",
     "Collector",
     "Counts",
     "Decisions",
@@ -65,10 +71,14 @@ __all__ = [
     "Limits",
     "MultiRange",
     "NonFiniteError",
+    "Observation",
     "PlaybackError",
     "PlayerExitedError",
+    "PlayerOptions",
     "PlayerTimeoutError",
+    "Policy",
     "PolicyOutput",
+    "PolicyWithMemory",
     "PoolStep",
     "ProtocolError",
     "SanitizedStep",
@@ -86,6 +96,7 @@ __all__ = [
     "UnityPoolEnv",
     "UnityVectorEnv",
     "UnityWarning",
+    "ViewOptions",
     "close_all",
     "connect",
     "evaluate",
@@ -108,15 +119,19 @@ _register_ids()
 # These load on first use, so that importing costs little more than Gymnasium does.
 _SUBMODULES = ("mock", "side_channels", "wrappers")
 _NAMES_BY_MODULE = {
+    "core.arrays": ["Observation"],
     "core.limits": ["Limits"],
     "core.scene_spec": ["SceneSpec"],
     "core.specs": ["ActionSpec", "BehaviorSpec", "SensorSpec"],
     "core.step_result": ["BatchedStepResult", "StepResult"],
     "envs.multi_agent": ["make_aec", "make_parallel"],
+    "envs.policies": ["Policy", "PolicyWithMemory"],
+    "envs.view": ["ViewOptions"],
     "envs.pool": ["Decisions", "PoolStep", "Terminals", "UnityPoolEnv", "make_pool"],
     "envs.single": ["UnityEnv", "make"],
     "envs.vector": ["UnityVectorEnv", "make_vec"],
     "experience.collector": ["Collector", "PolicyOutput"],
+    "experience.inspection": ["inspect"],
     "experience.statistics": ["EpisodeStatistics"],
     "experience.trajectory": ["Trajectory"],
     "experience.demos": ["DemoEpisode", "load_demos"],
@@ -126,8 +141,9 @@ _NAMES_BY_MODULE = {
     "protocol.parameters": ["Gaussian", "MultiRange", "Uniform"],
     "protocol.statistics": ["Stat"],
     "runtime.counts": ["Counts"],
-    "runtime.inspection": ["inspect"],
-    "runtime.player": ["UnityPlayer", "connect"],
+    "runtime.options": ["PlayerOptions"],
+    "runtime.builds": ["BuildLike"],
+    "runtime.connect": ["UnityPlayer", "connect"],
     "runtime.registry": ["close_all"],
     "sanitizer": ["AgentSanitizer", "SanitizedStep"],
 }

@@ -13,11 +13,10 @@ import pytest
 import unity_gym_bridge as ugb
 from tests.protocol import wire
 from tests.support import demos
+from tests.support.scripted import Script, ask
 from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 from unity_gym_bridge.protocol import side_channels
 from unity_gym_bridge.recordings.traffic import TrafficReader, TrafficWriter
-from unity_gym_bridge.runtime.counts import Counts
-from unity_gym_bridge.runtime.roster import Roster
 
 pytestmark = pytest.mark.filterwarnings("ignore::unity_gym_bridge.UnityWarning")
 TINY_PNG = wire.png_file(np.zeros((2, 2, 3)))
@@ -150,14 +149,11 @@ def test_a_property_counts_once():
 @pytest.mark.parametrize(("name", "value"), [("agents", 5), ("batch_values", 5)])
 def test_slots_add_up_over_messages(name, value):
     def attempt(limits):
-        connection = wire.connect()
-        calls = [wire.call({"A": [wire.agent(i)]}, [wire.brain()]) for i in range(5)]
-        results = [connection.receive(call)["A"] for call in calls]
-        flags = {"float_images": False, "add_group_reward": False, "limits": limits}
-        spec = connection.behavior_specs["A"]
-        roster = Roster("A", spec, player=0, controlled=1, counts=Counts(), **flags)
-        for result in results:
-            roster.update(result)
+        script = Script(*([ask(agent)] for agent in range(5)), continuous=0)
+        with ugb.make_pool(script, limits=limits) as pool:
+            for _ in range(5):
+                pool.recv()
+                pool.send({"A": [0]})
 
     assert_boundary(name, value, attempt)
 

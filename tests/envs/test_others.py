@@ -61,7 +61,7 @@ def test_mistyped_and_ambiguous_names_are_pointed_out():
             "mock:line", behavior=["Line", "Lime"], spec=ugb.inspect("mock:line", steps=1)
         )
     with pytest.raises(ValueError, match="full name"):
-        ugb.make_pool("mock:tag", behavior="Tag")
+        ugb.make_vec("mock:tag", behavior="Tag")
 
 
 class Remembering:

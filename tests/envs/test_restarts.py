@@ -6,7 +6,7 @@ import unity_gym_bridge as ugb
 from tests.support.scripted import Script, ask, end
 from unity_gym_bridge import mock
 from unity_gym_bridge.runtime.builds import Build
-from unity_gym_bridge.runtime.pool import UnityPool
+from unity_gym_bridge.runtime.engine import Engine
 
 pytestmark = pytest.mark.filterwarnings("ignore:Restarting player")
 
@@ -156,7 +156,7 @@ def test_a_reset_after_a_crash_does_not_repeat_the_run():
 def test_actions_are_never_counted_twice(monkeypatch):
     with ugb.make("mock:line") as env:
         env.reset()
-        monkeypatch.setattr(UnityPool, "advance", lambda *_: 1 / 0)
+        monkeypatch.setattr(Engine, "recv", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             env.step(0)
         with pytest.raises(ResetNeeded):

@@ -17,7 +17,7 @@ from unity_gym_bridge.cli.pictures import save_frames
 from unity_gym_bridge.cli.terminal import counted, notify, say, show_table, stderr
 from unity_gym_bridge.core.scene_spec import SceneSpec
 from unity_gym_bridge.core.specs import SensorSpec
-from unity_gym_bridge.runtime.inspection import survey
+from unity_gym_bridge.experience.inspection import survey
 from unity_gym_bridge.transport import stages
 
 

@@ -11,9 +11,10 @@ import numpy as np
 
 from unity_gym_bridge.core.arrays import Array
 from unity_gym_bridge.core.extras import needs_extra
-from unity_gym_bridge.envs.observations import as_frame
+from unity_gym_bridge.core.specs import BehaviorSpec
+from unity_gym_bridge.envs.pool import PoolStep
+from unity_gym_bridge.envs.spaces import BehaviorSpaces, as_frame
 from unity_gym_bridge.envs.view import RENDER_FPS
-from unity_gym_bridge.runtime.roster import Roster
 
 _MOST_AGENTS = 8
 _GAP = 2
@@ -28,11 +29,14 @@ def save_frames(folder: Path, first_obs: Mapping[str, Sequence[Array]]) -> list[
     """Write "<behavior>-<sensor index>.png" for each camera, from one agent's observation."""
     from PIL import Image
 
-    frames = {
-        folder / f"{re.sub(r'[^A-Za-z0-9_=-]', '_', behavior)}-{index}.png": sensors[index][0]
-        for behavior, sensors in first_obs.items()
-        for index in _cameras(sensors)
-    }
+    frames: dict[Path, Array] = {}
+    stems: set[str] = set()
+    for behavior, sensors in first_obs.items():
+        stem = re.sub(r"[^\w=-]", "_", behavior)
+        while stem.casefold() in stems:  # Windows and macOS ignore the case of file names
+            stem += "_"
+        stems.add(stem.casefold())
+        frames.update({folder / f"{stem}-{i}.png": sensors[i][0] for i in _cameras(sensors)})
     if not frames:
         raise ValueError(_NO_CAMERA)
     folder.mkdir(parents=True, exist_ok=True)
@@ -51,15 +55,20 @@ class Video:
             raise ValueError(f"--video takes a file that ends in .mp4 or .gif; got {path}.")
         self._path, self._open = path, imageio.get_writer
         self._writer: Any = None
-        self._rows: list[tuple[Roster, int, int]] = []
+        self._rows: dict[tuple[str, int], Array] = {}  # by behavior and sensor: the latest images
 
-    def add(self, rosters: Mapping[str, Roster]) -> None:
+    def add(self, specs: Mapping[str, BehaviorSpec], steps: Mapping[str, PoolStep]) -> None:
+        for name, (asked, _) in steps.items():
+            sensors = BehaviorSpaces(specs[name]).unpack(asked.obs, len(asked))
+            for index in _cameras(sensors):
+                if self._writer is None:
+                    self._rows[name, index] = sensors[index][:_MOST_AGENTS].copy()
+                if (row := self._rows.get((name, index))) is not None:
+                    shown = asked.slots < len(row)
+                    row[asked.slots[shown]] = sensors[index][shown]
         if self._writer is None:
-            self._start(rosters)
-        rows = [
-            np.hstack([_with_gap(as_frame(image)) for image in roster.obs[sensor][:agents]])
-            for roster, sensor, agents in self._rows
-        ]
+            self._start()
+        rows = [np.hstack([_with_gap(as_frame(one)) for one in row]) for row in self._rows.values()]
         width = max(row.shape[1] for row in rows)
         frame = np.vstack(
             [np.pad(row, ((0, 0), (0, width - row.shape[1]), (0, 0))) for row in rows]
@@ -71,12 +80,7 @@ class Video:
         if self._writer is not None:
             self._writer.close()
 
-    def _start(self, rosters: Mapping[str, Roster]) -> None:
-        self._rows = [
-            (roster, sensor, min(roster.sanitizer.n_slots, _MOST_AGENTS))
-            for roster in rosters.values()
-            for sensor in _cameras(roster.obs)
-        ]
+    def _start(self) -> None:
         if not self._rows:
             raise ValueError(_NO_CAMERA)
         self._path.parent.mkdir(parents=True, exist_ok=True)

@@ -4,29 +4,26 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Mapping
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
 
 import click
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+import numpy as np
 
 from unity_gym_bridge.cli.options import BuildCommand
 from unity_gym_bridge.cli.pictures import Video
-from unity_gym_bridge.cli.scoreboard import Scoreboard
 from unity_gym_bridge.cli.terminal import counted, say, show_table, stderr
-from unity_gym_bridge.core.actions import Actions
-from unity_gym_bridge.envs.formats import Formats
-from unity_gym_bridge.envs.others import Others
+from unity_gym_bridge.core.progress import progress_bar
+from unity_gym_bridge.envs.pool import PoolStep, make_pool
+from unity_gym_bridge.envs.tally import EpisodeTally
+from unity_gym_bridge.experience.actor import Actor
 from unity_gym_bridge.export.policy import load_onnx
 from unity_gym_bridge.protocol.statistics import Stat
-from unity_gym_bridge.runtime.control import ManyBehaviors, matching
-from unity_gym_bridge.runtime.options import Settings
-from unity_gym_bridge.runtime.pool import UnityPool
-from unity_gym_bridge.runtime.random_policy import RandomPolicy
-from unity_gym_bridge.runtime.roster import Roster
-from unity_gym_bridge.runtime.seat import Until
+from unity_gym_bridge.runtime.selection import matching
+
+_MEASURES = ("return", "group return", "length")
 
 
 @click.command("run", cls=BuildCommand)
@@ -57,79 +54,86 @@ def run_command(
 
     Every agent of every behavior plays. Ctrl-C stops early and prints the results so far.
     """
-    settings = Settings(options if video is None else {**options, "graphics": True})
-    play = RandomPolicy(settings)
     if behavior is not None and policy is None:
         raise click.UsageError("--behavior says whom --policy plays, so it needs that too.")
     model = None if policy is None else load_onnx(policy)
-    by_model = Others(model, Formats(flatten_actions=False, float_images=False))
     film = None if video is None else Video(video.expanduser())
-
-    def choose(roster: Roster) -> Actions:
-        if model is None or (behavior is not None and not matching(behavior, [roster.behavior])):
-            return play(roster, roster.asking)
-        return by_model(roster, roster.asking, roster.first)
-
+    if film is not None:
+        options["graphics"] = True
     with stderr.status("Waiting for the player"):
-        pool = UnityPool(
-            build,
-            settings,
-            players=1,
-            control=ManyBehaviors(),
-            others=play,
-            group_reward="separate",
-        )
-    with closing(pool), closing(film) if film else nullcontext():
-        rosters = pool.seats[0].rosters
-        boards: dict[str, Scoreboard] = defaultdict(Scoreboard)
-        link = pool.seats[0].link
-        played, stepping, launching, start = 0, 0.0, link.seconds_waited, time.perf_counter()
+        pool = make_pool(build, group_reward="separate", **options)
+    with pool, closing(film) if film else nullcontext():
+        act = Actor(pool, model if model is None or behavior is None else {behavior: model})
+        boards: dict[str, _Scoreboard] = defaultdict(_Scoreboard)
+        played, stepping, launching, start = 0, 0.0, pool.seconds_waited, time.perf_counter()
 
-        def keep_score() -> None:
-            for name, roster in rosters.items():
-                boards[name].take_news(roster)
-            if film is not None:
-                film.add(rosters)
+        def step(actions: dict[str, Any] | None) -> dict[str, PoolStep]:
+            """Answer, and keep score up to the next decision."""
+            nonlocal stepping
+            while True:
+                before = time.perf_counter()
+                if actions is not None:
+                    pool.send(actions)
+                received, actions = pool.recv(), None
+                stepping += time.perf_counter() - before
+                for name, own in received.items():
+                    boards[name].add(own)
+                if any(own.decisions for own in received.values()):
+                    if film is not None:
+                        film.add(pool.behavior_specs, received)
+                    return received
 
         def report() -> None:
             seconds = time.perf_counter() - start
             say(
                 f"{build}: {counted(played, 'step')} in {seconds:.2f} s "
-                f"({_rate(played, seconds)} steps/s), seed {settings.seed}"
+                f"({_rate(played, seconds)} steps/s), seed {options.get('seed', pool.unity_seed)}"
             )
             if played:
-                _show_split(played, link.seconds_waited - launching, stepping)
+                _show_split(played, pool.seconds_waited - launching, stepping)
             _show_returns(boards, seconds)
-            _show_statistics(pool.stats.pop())
+            _show_statistics(pool.pop_stats())
 
         try:
-            keep_score()
-            with _progress_bar(steps) as counting:
-                for _ in counting:
-                    for roster in rosters.values():
-                        if len(roster.asking):
-                            roster.give(choose(roster))
-                    before = time.perf_counter()
-                    pool.advance(Until.DECISION)
-                    stepping += time.perf_counter() - before
-                    keep_score()
-                    played += 1
+            received = step(None)
+            with progress_bar("Playing", steps) as show:
+                while played < steps:
+                    received = step(act(received))
+                    show(played := played + 1)
         except KeyboardInterrupt:
             report()
             raise
-        if behavior is not None and not matching(behavior, list(rosters)):
-            raise ValueError(f"--behavior is {behavior!r}, but the scene has only {list(rosters)}.")
+        if behavior is not None and not matching(behavior, pool.behaviors):
+            raise ValueError(
+                f"--behavior is {behavior!r}, but the scene has only {pool.behaviors}."
+            )
         report()
 
 
-@contextmanager
-def _progress_bar(steps: int) -> Iterator[Iterable[int]]:
-    if not stderr.is_terminal:  # even a disabled bar prints a line end in some versions of rich
-        yield range(steps)
-        return
-    columns = ("Playing", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=stderr, transient=True) as progress:
-        yield progress.track(range(steps))
+class _Scoreboard:
+    """One behavior's episodes, in memory that does not grow with their number."""
+
+    def __init__(self) -> None:
+        self.agents = self.transitions = self.episodes = self.truncated = 0
+        self._tally = EpisodeTally()
+        self._total = np.zeros(len(_MEASURES))
+        self._lowest, self._highest = self._total + np.inf, self._total - np.inf
+
+    def add(self, step: PoolStep) -> None:
+        ended = np.array(self._tally.follow(step))
+        self.agents = max(self.agents, int(step.decisions.slots.max(initial=-1)) + 1)
+        self.transitions += len(step.terminals) + int(np.count_nonzero(~step.decisions.first))
+        if step.terminals:
+            self.episodes += len(step.terminals)
+            self.truncated += int(step.terminals.truncated.sum())
+            self._total += ended.sum(axis=1)
+            self._lowest = np.minimum(self._lowest, ended.min(axis=1))
+            self._highest = np.maximum(self._highest, ended.max(axis=1))
+
+    def summary(self) -> dict[str, tuple[float, float, float]]:
+        """The mean, minimum and maximum of each measure. At least one episode must have ended."""
+        figures = zip(self._total / self.episodes, self._lowest, self._highest, strict=True)
+        return dict(zip(_MEASURES, figures, strict=True))
 
 
 def _show_split(steps: int, waited: float, stepping: float) -> None:
@@ -146,7 +150,7 @@ def _show_split(steps: int, waited: float, stepping: float) -> None:
         )
 
 
-def _show_returns(boards: Mapping[str, Scoreboard], seconds: float) -> None:
+def _show_returns(boards: Mapping[str, _Scoreboard], seconds: float) -> None:
     for name, board in sorted(boards.items()):
         say()
         say(name, "bold")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,11 +16,11 @@ from unity_gym_bridge.core import errors
 from unity_gym_bridge.core.actions import Actions, check_actions
 from unity_gym_bridge.core.specs import BehaviorSpec
 from unity_gym_bridge.core.step_result import BatchedStepResult
-from unity_gym_bridge.protocol.engine import TRAINER_SETTINGS
+from unity_gym_bridge.protocol.engine_settings import TRAINER_SETTINGS
 from unity_gym_bridge.protocol.side_channels import IncomingMessage, ids
 from unity_gym_bridge.runtime.builds import resolve_build
+from unity_gym_bridge.runtime.connect import UnityPlayer
 from unity_gym_bridge.runtime.options import SEED_RANGE, PlayerOptions, Settings
-from unity_gym_bridge.runtime.player import connect
 
 
 class Session:
@@ -74,9 +75,9 @@ class Session:
             own = {"--port", "--mlagents-port"} if port else {"--port"}
             own &= set(settings.args)
             self._options["port_flags"] = [flag for flag in settings.port_flags if flag not in own]
-            self._build = resolve_build(
-                "editor" if file_name is None else file_name, Settings(self._options)
-            )
+            build = "editor" if file_name is None else file_name
+            build = resolve_build(build, Settings(self._options))
+            self._build = dataclasses.replace(build, outlives_timeout=True)  # as upstream's does
         self._launch(seed)
 
     def reset(self) -> None:
@@ -125,7 +126,7 @@ class Session:
         self.results, self._pending, self._sent_own_messages = {}, {}, False
         with self._translated(exceptions.UnityEnvironmentException):
             self._options["seed"] = None if seed is None else seed % SEED_RANGE
-            self.player = connect(self._build, **self._options)
+            self.player = UnityPlayer(self._build, **self._options)
 
     def _exchange(self, actions: dict[str, Actions] | None) -> None:
         self._remember_settings()

@@ -8,4 +8,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 BoolArray = NDArray[np.bool_]
 FloatArray = NDArray[np.float32]
-IntArray = NDArray["np.signedinteger[Any]"]
+IntArray = NDArray[np.signedinteger[Any]]
+
+# An array for one sensor, or a dict of arrays by sensor name for several.
+Observation = Array | dict[str, Array]

@@ -6,19 +6,19 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from pettingzoo import AECEnv
 
-from unity_gym_bridge.envs.named import NamedAgents
-from unity_gym_bridge.envs.observations import Observation
+from unity_gym_bridge.core.arrays import Observation
+from unity_gym_bridge.envs.pettingzoo_view import PettingZooView
 
 
-class UnityAECEnv(NamedAgents, AECEnv):  # type: ignore[misc]
+class UnityAECEnv(PettingZooView, AECEnv):  # type: ignore[misc]
     """Selects only the agents that ended or asked. Unity goes on once all of those have stepped."""
 
     def reset(self, seed: int | None = None, options: Mapping[str, Any] | None = None) -> None:
         """Begin an episode. After the last one's end, this carries on without resetting Unity."""
         self.infos = self._begin(seed, options)
+        self.agents = list(self.infos)
         self.rewards = dict.fromkeys(self.agents, 0.0)
         self._cumulative_rewards = dict.fromkeys(self.agents, 0.0)
         self.terminations = dict.fromkeys(self.agents, False)
@@ -36,47 +36,46 @@ class UnityAECEnv(NamedAgents, AECEnv):  # type: ignore[misc]
 
     def observe(self, agent: str) -> Observation:
         """A copy of this agent's last observation."""
+        self._require_agent(agent)
         return self._observe(agent)
 
     def step(self, action: Any) -> None:
         """Act for `agent_selection`. An agent that has ended takes None, and leaves."""
         self._require_episode()
-        agent, row = self._turns[0]
-        if row is None:
+        agent = self._turns[0]
+        if agent not in self._live:
             self._retire(agent, action)
         else:
-            self._places[agent][0].give(self._decode(agent, action), np.array([row]))
+            self._engine.send([self._answer([agent], {agent: action})])
             self._cumulative_rewards[agent] = 0.0
             self.infos[agent] = self._info(agent, acting=False)
         self.rewards.update({name: 0.0 for name in self._rewarded if name in self.rewards})
         self._rewarded = []
         self._turns.popleft()
         if self._turns:
-            self.agent_selection = self._turns[0][0]
+            self.agent_selection = self._turns[0]
         elif self.agents:
-            self._hear_from_unity()
+            self._start_next_turns()
 
     def _retire(self, agent: str, action: Any) -> None:
         if action is not None:
-            self._pool.count_ignored(1)
+            self._engine.ignore(1)
         self.agents.remove(agent)
         del self.rewards[agent], self._cumulative_rewards[agent], self.infos[agent]
         del self.terminations[agent], self.truncations[agent]
 
-    def _hear_from_unity(self) -> None:
-        news = self._advance()
-        self.agents += [agent for agent in news if agent not in self.rewards]
-        for agent, one in news.items():
+    def _start_next_turns(self) -> None:
+        steps = self._advance()
+        self.agents += [agent for agent in steps if agent not in self.rewards]
+        for agent, one in steps.items():
             self.rewards[agent] = self._cumulative_rewards[agent] = one.reward
             self.terminations[agent], self.truncations[agent] = one.terminated, one.truncated
             self.infos[agent] = one.info
-        self._rewarded = list(news)
-        self._line_up(ended=[agent for agent in news if agent not in self._live])
+        self._rewarded = list(steps)
+        self._line_up(ended=[agent for agent in steps if agent not in self._live])
 
     def _line_up(self, ended: list[str]) -> None:
-        """Queue each agent with its place among its behavior's decisions; None if it ended."""
-        self._turns: deque[tuple[str, int | None]] = deque((agent, None) for agent in ended)
-        if self._live:
-            for roster, agents in self._asking():
-                self._turns.extend((agents[row], row) for row in roster.asking.argsort().tolist())
-        self.agent_selection = self._turns[0][0]
+        """Queue the agents that ended, and then those that ask."""
+        asking = self._asking().values() if self._live else ()
+        self._turns = deque([*ended, *(agent for agents in asking for agent in agents)])
+        self.agent_selection = self._turns[0]

@@ -14,10 +14,9 @@ from gymnasium.vector.utils import batch_space
 
 from unity_gym_bridge.core.actions import check_continuous, check_discrete
 from unity_gym_bridge.core.arguments import check_count
-from unity_gym_bridge.core.arrays import Array, BoolArray, IntArray
-from unity_gym_bridge.envs.batches import as_action_batch, each, put, take, zeros
-from unity_gym_bridge.envs.observations import Observation
-from unity_gym_bridge.envs.view import ViewMembers
+from unity_gym_bridge.core.arrays import Array, BoolArray, IntArray, Observation
+from unity_gym_bridge.envs.members import ViewMembers
+from unity_gym_bridge.envs.nested import as_action_batch, each, put, take, zeros
 
 LowLevel = Callable[[Any, Any, Array | None], Any] | Sequence[Callable[[Any, Array | None], Any]]
 
@@ -234,7 +233,7 @@ class VectorHierarchy(ViewMembers, VectorWrapper):
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._in_skill = np.zeros(self.num_envs, np.bool_)
         self._last: tuple[Observation, dict[str, Any]] | None = None
-        self._shown: Observation = None
+        self._shown: Any = None
 
     def reset(
         self, *, seed: Any = None, options: dict[str, Any] | None = None

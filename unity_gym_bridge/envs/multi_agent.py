@@ -5,18 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from typing_extensions import Unpack
+
 from unity_gym_bridge.core.extras import needs_extra
 from unity_gym_bridge.envs.view import ViewOptions
+from unity_gym_bridge.runtime.builds import BuildLike
+from unity_gym_bridge.runtime.options import takes
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
     from unity_gym_bridge.envs.aec import UnityAECEnv
     from unity_gym_bridge.envs.parallel import UnityParallelEnv
+else:  # so that typing.get_type_hints works without PettingZoo
+    UnityAECEnv = UnityParallelEnv = Any
 
 
+@takes(ViewOptions)
 def make_parallel(
-    build: Any,
+    build: BuildLike,
     *,
     behavior: str | Sequence[str] | None = None,
     agents: int | None = None,
@@ -28,7 +33,7 @@ def make_parallel(
         build: The path of a Unity build, "editor", "mock:NAME" or a mock scene.
         behavior: The behaviors to control. By default, all that `others` does not name.
         agents: How many agents of each behavior to list in `possible_agents` from the start.
-        **options: See docs/options.md.
+        **options
     """
     _require_pettingzoo()
     from unity_gym_bridge.envs.parallel import UnityParallelEnv
@@ -36,8 +41,9 @@ def make_parallel(
     return UnityParallelEnv(build, behavior=behavior, agents=agents, **options)
 
 
+@takes(ViewOptions)
 def make_aec(
-    build: Any,
+    build: BuildLike,
     *,
     behavior: str | Sequence[str] | None = None,
     agents: int | None = None,
@@ -45,7 +51,11 @@ def make_aec(
 ) -> UnityAECEnv:
     """Launch a build as a PettingZoo AEC environment, which selects only the agents that asked.
 
-    It takes the same arguments as `make_parallel`.
+    Args:
+        build: The path of a Unity build, "editor", "mock:NAME" or a mock scene.
+        behavior: The behaviors to control. By default, all that `others` does not name.
+        agents: How many agents of each behavior to list in `possible_agents` from the start.
+        **options
     """
     _require_pettingzoo()
     from unity_gym_bridge.envs.aec import UnityAECEnv

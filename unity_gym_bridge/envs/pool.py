@@ -5,22 +5,21 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
 from gymnasium.error import ResetNeeded
+from typing_extensions import Unpack
 
 from unity_gym_bridge.core.actions import Actions
-from unity_gym_bridge.core.arrays import Array, BoolArray, IntArray
-from unity_gym_bridge.envs.observations import Observation
-from unity_gym_bridge.envs.view import View, ViewOptions, many_behaviors, reset_parameters
-from unity_gym_bridge.runtime.control import only_match
-from unity_gym_bridge.runtime.roster import Outcomes, Roster
-from unity_gym_bridge.runtime.seat import Until
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from unity_gym_bridge.core.arrays import Array, BoolArray, IntArray, Observation
+from unity_gym_bridge.envs.view import View, ViewOptions, reset_parameters
+from unity_gym_bridge.runtime.batch import Answer, Batch, SlotTable
+from unity_gym_bridge.runtime.builds import BuildLike
+from unity_gym_bridge.runtime.engine import Until
+from unity_gym_bridge.runtime.options import takes
+from unity_gym_bridge.runtime.selection import Selection, only_match
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,14 +79,15 @@ class Terminals:
 
 
 class PoolStep(NamedTuple):
-    """One behavior's news. Read `terminals` first. Either part can be empty."""
+    """What one behavior's agents have sent. Read `terminals` first. Either part can be empty."""
 
     decisions: Decisions
     terminals: Terminals
 
 
+@takes(ViewOptions)
 def make_pool(
-    build: Any,
+    build: BuildLike,
     *,
     players: int = 1,
     behavior: str | Sequence[str] | None = None,
@@ -99,7 +99,7 @@ def make_pool(
         build: The path of a Unity build, "editor", "mock:NAME" or a mock scene.
         players: How many copies to run side by side. A slow one does not hold up the rest.
         behavior: The behaviors to control. By default, all that `others` does not name.
-        **options: See docs/options.md.
+        **options
 
     Example:
         >>> with make_pool("mock:ball", players=2) as pool:
@@ -119,31 +119,28 @@ class UnityPoolEnv(View):
 
     def __init__(
         self,
-        build: Any,
+        build: BuildLike,
         *,
         players: int = 1,
         behavior: str | Sequence[str] | None = None,
         **options: Unpack[ViewOptions],
     ) -> None:
-        with self._opening(build, many_behaviors(behavior, options), players, options):
-            self.players = len(self._pool.seats)
-            self.metadata = self._render_metadata(self.behaviors)
+        with self._opening(build, Selection(behavior), players, options):
+            self.players = self._engine.n_players
+            self.metadata = self._render_metadata()
         # The decisions that recv() has given out and send() has not answered, in that order.
-        self._waiting: list[Roster] = []
+        self._waiting: list[Batch] = []
         self._has_received = False
-
-    @property
-    def behaviors(self) -> list[str]:
-        """The behaviors that this view controls, of those seen so far or declared by `spec`."""
-        return self._controlled()
+        rendered = self.behaviors if self.render_mode == "rgb_array" else []
+        self._frames = {name: SlotTable(self._engine.game, name) for name in rendered}
 
     def observation_space(self, behavior: str) -> Space[Any]:
         """The space of one agent of this behavior."""
-        return self._format(self._resolve(behavior)).observations.space
+        return self._spaces(self._resolve(behavior)).observation_space
 
     def action_space(self, behavior: str) -> Space[Any]:
         """The space of one agent of this behavior."""
-        return self._format(self._resolve(behavior)).actions.space
+        return self._spaces(self._resolve(behavior)).action_space
 
     def reset(
         self,
@@ -157,30 +154,28 @@ class UnityPoolEnv(View):
         Running episodes are dropped without a terminal. Seeds and `options={"parameters": ...}`
         work as in `make_vec`.
         """
-        seats = self._pool.reset(
-            seed, reset_parameters(options), seats=self._pool.choose_seats(players)
-        )
-        restarting = {seat.index for seat in seats}
-        self._waiting = [roster for roster in self._waiting if roster.player not in restarting]
+        restarting = self._engine.reset(seed, reset_parameters(options), players=players)
+        self._waiting = [batch for batch in self._waiting if batch.player not in restarting]
 
     def recv(self) -> dict[str, PoolStep]:
-        """Wait until any player has news, and return that of all that are ready, by behavior."""
-        self._pool.require_running()
-        self._pool.advance(Until.ANY_END, first_ready=True)
-        news = defaultdict(list)
-        for seat in self._pool.seats:
-            for name, roster in seat.rosters.items():
-                if roster.has_news and not seat.running:
-                    news[name].append(roster)
-        if not news:
+        """Wait until an agent of any player asks or ends, and return all that have, by behavior."""
+        by_behavior: dict[str, tuple[list[Batch], list[Batch]]] = defaultdict(lambda: ([], []))
+        for batch in self._engine.recv(Until.ANY_END, first_ready=True):
+            by_behavior[batch.behavior][batch.truncated is not None].append(batch)
+            if batch.player == 0 and (table := self._frames.get(batch.behavior)) is not None:
+                table.reserve(batch.n_slots)
+                table.update(batch)
+        steps = {}
+        for name, (asked, ended) in sorted(by_behavior.items()):
+            steps[name] = PoolStep(self._decisions(name, asked), self._terminals(name, ended))
+            self._waiting += asked
+        self._has_received = True
+        self._engine.commit()
+        if not steps:
             raise RuntimeError(
                 "Every player is waiting for actions. Answer the last recv() with send() first."
             )
-        self._has_received = True
-        return {
-            name: PoolStep(self._take_decisions(name, rosters), self._take_terminals(name, rosters))
-            for name, rosters in sorted(news.items())
-        }
+        return steps
 
     def send(self, actions: Mapping[str, Any], slots: Mapping[str, Any] | None = None) -> None:
         """Answer decisions, without waiting for the players. If this raises, nothing was sent.
@@ -191,29 +186,28 @@ class UnityPoolEnv(View):
             slots: For each behavior, the slot that each row is for. This allows any order, and
                 answering only some players; each of those needs all of its actions.
         """
-        self._pool.require_running()
+        self._engine.require_ready()
         if not self._has_received:
             raise ResetNeeded("Call recv() before send(), to learn which agents ask.")
         actions = self._by_behavior("actions", actions)
-        rosters = self._waiting
+        batches = self._waiting
         order: dict[str, IntArray] = {}
         if slots is not None:
-            rosters, order = self._locate(self._by_behavior("slots", slots))
-        checked = []
-        for name in sorted({*actions, *(roster.behavior for roster in rosters)}):
-            own = [roster for roster in rosters if roster.behavior == name]
-            checked.append((own, self._check(name, own, actions, order.get(name))))
-        for own, batch in checked:
-            start = 0
-            for roster in own:
-                start, rows = start + len(roster.asking), slice(start, start + len(roster.asking))
-                roster.give(batch.select(rows))
-        self._waiting = [roster for roster in self._waiting if roster.unanswered]
-        self._pool.dispatch(Until.ANY_END)
+            batches, order = self._locate(self._by_behavior("slots", slots))
+        answers = []
+        for name in sorted({*actions, *(batch.behavior for batch in batches)}):
+            own = [batch for batch in batches if batch.behavior == name]
+            checked, start = self._check(name, own, actions, order.get(name)), 0
+            for batch in own:
+                rows = slice(start, start := start + len(batch.slots))
+                answers.append(Answer(batch.player, name, batch.slots, checked.select(rows)))
+        self._engine.send(answers)
+        answered = {answer.player for answer in answers}
+        self._waiting = [batch for batch in self._waiting if batch.player not in answered]
 
     def render(self) -> Array | None:
         """In `rgb_array` mode, what the first agent with a camera sees."""
-        return self._first_frame()
+        return self._first_frame(self._frames)
 
     def _resolve(self, behavior: str) -> str:
         name = only_match(behavior, self.behaviors) if isinstance(behavior, str) else None
@@ -232,17 +226,15 @@ class UnityPoolEnv(View):
             raise ValueError(f"{what} names a behavior twice: {list(values)}. Nothing was sent.")
         return resolved
 
-    def _numbers(self, roster: Roster, slots: IntArray) -> IntArray:
-        return slots * self.players + roster.player
+    def _slots(self, batches: Iterable[Batch]) -> IntArray:
+        """The pool's numbers for these agents."""
+        return _join([batch.slots * self.players + batch.player for batch in batches], np.intp)
 
-    def _asking(self, rosters: Sequence[Roster]) -> IntArray:
-        return _join([self._numbers(roster, roster.asking) for roster in rosters], np.intp)
-
-    def _locate(self, slots: dict[str, Any]) -> tuple[list[Roster], dict[str, IntArray]]:
-        """The rosters that these slots answer, and the row that holds each of their actions."""
+    def _locate(self, slots: dict[str, Any]) -> tuple[list[Batch], dict[str, IntArray]]:
+        """The batches that these slots answer, and the row that holds each of their actions."""
         given = {name: np.asarray(values).reshape(-1) for name, values in slots.items()}
         for name, values in given.items():
-            asking = self._asking([r for r in self._waiting if r.behavior == name])
+            asking = self._slots(batch for batch in self._waiting if batch.behavior == name)
             if len(stray := np.setdiff1d(values, asking)):
                 raise ValueError(
                     f"The slots {stray.tolist()} of {name!r} did not ask for a decision; "
@@ -251,10 +243,10 @@ class UnityPoolEnv(View):
             if len(np.unique(values)) < len(values):
                 raise ValueError(f"slots names a slot of {name!r} twice. Nothing was sent.")
         players = {slot % self.players for values in given.values() for slot in values.tolist()}
-        rosters = [roster for roster in self._waiting if roster.player in players]
+        batches = [batch for batch in self._waiting if batch.player in players]
         order = {}
-        for name in {roster.behavior for roster in rosters}:
-            asking = self._asking([roster for roster in rosters if roster.behavior == name])
+        for name in {batch.behavior for batch in batches}:
+            asking = self._slots(batch for batch in batches if batch.behavior == name)
             values = given.get(name, asking[:0])
             if len(missing := np.setdiff1d(asking, values)):
                 raise ValueError(
@@ -263,85 +255,68 @@ class UnityPoolEnv(View):
                 )
             by_slot = values.argsort()
             order[name] = by_slot[values[by_slot].searchsorted(asking)]
-        return rosters, order
+        return batches, order
 
     def _check(
-        self, name: str, rosters: list[Roster], actions: dict[str, Any], order: IntArray | None
+        self, name: str, batches: list[Batch], actions: dict[str, Any], order: IntArray | None
     ) -> Actions:
-        count = sum(len(roster.asking) for roster in rosters)
+        count = sum(len(batch.slots) for batch in batches)
         if name not in actions:
             raise ValueError(
                 f"{count} agents of {name!r} asked for a decision, but got no action. Nothing was "
                 "sent."
             )
         if not count and _is_empty(actions[name]):
-            return Actions.zeros(self._pool.behavior_specs[name].actions, 0)
+            return Actions.zeros(self.behavior_specs[name].actions, 0)
         if not count:
             raise ValueError(
                 f"No agent of {name!r} waits for an action. Answer each recv() once, with a row "
                 "for each of its decisions. Nothing was sent."
             )
-        allowed = self._allowed(name, rosters)
+        allowed = self._allowed(name, batches)
         if allowed is not None and order is not None:
             allowed = allowed[order.argsort()]
         try:
-            return self._format(name).actions.decode(actions[name], (count,), allowed, order)
+            return self._spaces(name).decode(actions[name], (count,), allowed, order)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{count} agents of {name!r} wait for an action. {error}") from None
 
-    def _allowed(self, name: str, rosters: Sequence[Roster]) -> Array | None:
-        choices = sum(self._pool.behavior_specs[name].actions.discrete_branches)
-        masks = [roster.allowed[roster.asking] for roster in rosters if roster.allowed is not None]
-        return _join(masks, np.int8, (choices,)) if choices else None
+    def _allowed(self, name: str, batches: list[Batch]) -> Array | None:
+        choices = sum(self._spaces(name).spec.actions.discrete_branches)
+        return _join([batch.allowed for batch in batches], np.int8, choices) if choices else None
 
-    def _take_decisions(self, name: str, rosters: list[Roster]) -> Decisions:
-        taken = [(roster, roster.take_decisions()) for roster in rosters]
-        parts = [(roster, outcomes) for roster, outcomes in taken if outcomes is not None]
-        asking = [roster for roster, _ in parts]
-        self._waiting += asking
-        outcomes = self._merge(parts)
-        obs = [[table[roster.asking] for table in roster.obs] for roster in asking]
-        return Decisions(
-            outcomes.slots,
-            outcomes.slots % self.players,
-            self._pack(rosters[0], obs, len(outcomes.slots)),
-            self._format(name).batch_mask(self._allowed(name, asking)),
-            outcomes.reward,
-            ~outcomes.closes,
-            outcomes.initial_reward,
-            outcomes.group_reward,
-        )
-
-    def _take_terminals(self, name: str, rosters: list[Roster]) -> Terminals:
-        parts = [(roster, ends) for roster in rosters for ends in roster.take_ends()]
-        outcomes = self._merge([(roster, ends.outcomes) for roster, ends in parts])
-        truncated = _join([ends.truncated for _, ends in parts], np.bool_)
-        return Terminals(
-            outcomes.slots,
-            outcomes.slots % self.players,
-            self._pack(rosters[0], [ends.obs for _, ends in parts], len(truncated)),
-            outcomes.reward,
-            ~truncated,
-            truncated,
-            _join([np.full(len(ends.truncated), ends.restarted) for _, ends in parts], np.bool_),
-            outcomes.group_reward,
-        )
-
-    def _merge(self, parts: Sequence[tuple[Roster, Outcomes]]) -> Outcomes:
-        return Outcomes(
-            _join([self._numbers(roster, part.slots) for roster, part in parts], np.intp),
-            _join([part.closes for _, part in parts], np.bool_),
-            _join([part.reward for _, part in parts], np.float64),
-            _join([part.initial_reward for _, part in parts], np.float64),
-            _join([part.group_reward for _, part in parts], np.float64),
-        )
-
-    def _pack(self, like: Roster, parts: list[list[Array]], rows: int) -> Observation:
+    def _shared_fields(self, name: str, batches: list[Batch]) -> dict[str, Any]:
+        spaces, slots = self._spaces(name), self._slots(batches)
         sensors = [
-            _join([part[index] for part in parts], table.dtype, table.shape[1:])
-            for index, table in enumerate(like.obs)
+            _join([batch.obs[index] for batch in batches], dtype, *sensor.shape)
+            for index, sensor in enumerate(spaces.spec.sensors)
+            for dtype in [np.uint8 if index in spaces.uint8_sensors else np.float32]
         ]
-        return self._format(like.behavior).observations.pack(sensors, (rows,))
+        return {
+            "slots": slots,
+            "players": slots % self.players,
+            "obs": spaces.pack(sensors, (len(slots),)),
+            "reward": _join([batch.reward for batch in batches], np.float64),
+            "group_reward": _join([batch.group_reward for batch in batches], np.float64),
+        }
+
+    def _decisions(self, name: str, batches: list[Batch]) -> Decisions:
+        return Decisions(
+            **self._shared_fields(name, batches),
+            action_mask=self._spaces(name).batch_mask(self._allowed(name, batches)),
+            first=~_join([batch.acted for batch in batches], np.bool_),
+            initial_reward=_join([batch.initial_reward for batch in batches], np.float64),
+        )
+
+    def _terminals(self, name: str, batches: list[Batch]) -> Terminals:
+        truncated = _join([batch.truncated for batch in batches], np.bool_)
+        restarted = [np.full(len(batch.slots), batch.restarted) for batch in batches]
+        return Terminals(
+            **self._shared_fields(name, batches),
+            terminated=~truncated,
+            truncated=truncated,
+            restarted=_join(restarted, np.bool_),
+        )
 
 
 def _is_empty(actions: Any) -> bool:
@@ -350,8 +325,6 @@ def _is_empty(actions: Any) -> bool:
     return np.size(actions) == 0
 
 
-def _join(parts: list[Array], dtype: Any, shape: tuple[int, ...] = ()) -> Array:
-    """Concatenate arrays that nobody else holds."""
-    if not parts:
-        return np.empty((0, *shape), dtype)
-    return np.asarray(parts[0] if len(parts) == 1 else np.concatenate(parts), dtype)
+def _join(parts: list[Any], dtype: Any, *shape: int) -> Array:
+    """The rows of all parts, in a new array."""
+    return np.concatenate(parts, dtype=dtype) if parts else np.empty((0, *shape), dtype)

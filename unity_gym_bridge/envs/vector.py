@@ -1,30 +1,50 @@
 """`make_vec`: every agent of a behavior as a row of a `gymnasium.vector.VectorEnv`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
+from typing_extensions import Unpack
 
 from unity_gym_bridge.core.arguments import check_choice, check_count
-from unity_gym_bridge.core.arrays import Array, BoolArray
-from unity_gym_bridge.envs.observations import Observation
-from unity_gym_bridge.envs.rows import Rows, RowStep
+from unity_gym_bridge.core.arrays import Array, BoolArray, Observation
+from unity_gym_bridge.core.errors import SceneMismatchError
 from unity_gym_bridge.envs.view import View, ViewOptions, reset_parameters
-from unity_gym_bridge.runtime.control import OneBehavior
-from unity_gym_bridge.runtime.roster import ALL_SLOTS
-from unity_gym_bridge.runtime.seat import Until
+from unity_gym_bridge.runtime.batch import Answer, Batch, SlotTable
+from unity_gym_bridge.runtime.builds import BuildLike
+from unity_gym_bridge.runtime.engine import Scope, Until
+from unity_gym_bridge.runtime.options import Option, takes
+from unity_gym_bridge.runtime.selection import Selection
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+PADDING_ADVICE = (
+    "The others repeat their last observation, with reward 0 and info['acting'] false, and their "
+    "actions are ignored. Discounting and episode length now count these steps; make_pool() is "
+    "exact."
+)
+
+_Step = tuple[Observation, Array, BoolArray, BoolArray, dict[str, Any]]
 
 
+class VectorOptions(ViewOptions, total=False):
+    """The keyword arguments of `make_vec`, for the adapters that pass them on."""
+
+    players: Annotated[int, Option(1, "How many copies of the build to run side by side.")]
+    behavior: Annotated[str | None, Option(None, "Which to control, if the scene has several.")]
+    agents: Annotated[
+        int | None,
+        Option(None, "Rows per player. If None, as in `spec`, or as many as ask at first."),
+    ]
+    uneven: Annotated[
+        Literal["pad", "raise"], Option("pad", "What to do with a row whose agent did not ask.")
+    ]
+
+
+@takes(ViewOptions)
 def make_vec(
-    build: Any,
+    build: BuildLike,
     *,
     players: int = 1,
     behavior: str | None = None,
@@ -32,7 +52,7 @@ def make_vec(
     uneven: Literal["pad", "raise"] = "pad",
     autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
     **options: Unpack[ViewOptions],
-) -> UnityVectorEnv:
+) -> "UnityVectorEnv":
     """Launch a build, and control all agents of one behavior as a Gymnasium vector environment.
 
     Args:
@@ -42,7 +62,7 @@ def make_vec(
         agents: Rows per player. By default as many as `spec` says, or as ask at first.
         uneven: What to do with a row whose agent did not ask for a decision.
         autoreset_mode: Same-step by default, since Unity has already begun the next episode.
-        **options: See docs/options.md.
+        **options
 
     Example:
         >>> with make_vec("mock:ball", players=2) as envs:
@@ -66,14 +86,13 @@ class UnityVectorEnv(View, VectorEnv[Observation, Any, Array]):
     """One row per agent: row `player * agents + slot`.
 
     Attributes:
-        behavior: The full name of the agents' behavior.
         agents: Rows per player.
         autoreset_mode: As in `metadata`; TorchRL looks for it here.
     """
 
     def __init__(
         self,
-        build: Any,
+        build: BuildLike,
         *,
         players: int = 1,
         behavior: str | None = None,
@@ -82,36 +101,34 @@ class UnityVectorEnv(View, VectorEnv[Observation, Any, Array]):
         autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
         **options: Unpack[ViewOptions],
     ) -> None:
-        self.closed = True  # until there is something to close
         self.autoreset_mode = _check_mode(autoreset_mode)
-        pad = check_choice("uneven", uneven, "pad", "raise") == "pad"
+        self._pads = check_choice("uneven", uneven, "pad", "raise") == "pad"
         if agents is not None:
             agents = check_count("agents", agents)
-        control = OneBehavior(behavior, slots=ALL_SLOTS)
-        with self._opening(build, control, players, options):
-            assert control.name is not None
-            self.behavior = control.name
-            self._rows = Rows(self._pool, self.behavior, agents, pad=pad)
-            self.agents, self.num_envs = self._rows.per_player, self._rows.total
+        with self._opening(build, Selection(behavior, single=True), players, options):
+            engine, name = self._engine, self.behavior
+            self.agents = agents or self._declared_agents(name) or engine.n_slots(name)
+            self.num_envs = self.agents * engine.n_players
+            self._behavior, self._own_spaces = name, self._spaces(name)
+            self._table = SlotTable(engine.game, name)
+            self._table.reserve(self.agents, engine.n_players)
+            self._require_rows(engine.n_slots(name))
             if self.autoreset_mode is AutoresetMode.NEXT_STEP and self.agents > 1:
                 raise ValueError(
                     f"Next-step autoreset would lose transitions here: it makes an agent sit out "
                     f"a step after its episode, and Unity cannot pause one of a player's "
                     f"{self.agents} agents. Use the default same-step mode, or disabled mode."
                 )
-            self._form = self._format(self.behavior)
-            self.single_observation_space = self._form.observations.space
-            self.single_action_space = self._form.actions.space
+            self.single_observation_space = self._own_spaces.observation_space
+            self.single_action_space = self._own_spaces.action_space
             self.observation_space = batch_space(self.single_observation_space, self.num_envs)
             self.action_space = batch_space(self.single_action_space, self.num_envs)
-            self.metadata = self._render_metadata([self.behavior])
-            self.metadata["autoreset_mode"] = self.autoreset_mode
-        self.closed = False
+            self.metadata = {**self._render_metadata(), "autoreset_mode": self.autoreset_mode}
         self._started = False
-        self._everyone = np.ones(self.num_envs, np.bool_)
+        self._all_slots = np.arange(self.agents)
+        self._all_rows = np.ones(self.num_envs, np.bool_)
         # Rows that show their last observation, while the next episode's first is held back.
         self._held: BoolArray | None = None
-        self._held_obs: list[Array] = []
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -131,15 +148,17 @@ class UnityVectorEnv(View, VectorEnv[Observation, Any, Array]):
                     "reset_mask that leaves rows out."
                 )
             return self._reset_ended(mask)
-        self._pool.reset(seed, parameters, partial=mask is not None and seed is None)
+        partial = mask is not None and seed is None and self._started
+        scope = Scope.ENDED_ROWS if partial else Scope.NEW_EPISODES
+        for player, dropped in self._engine.reset(seed, parameters, scope).items():
+            if dropped:
+                self._table.clear(slice(player * self.agents, (player + 1) * self.agents))
         super().reset(seed=None if seed is None else int(seed))
-        self._started, self._held = False, None
-        self._pool.advance(Until.DECISION)
-        step = self._rows.collect()
-        self._started = True
-        return self._show(step)
+        self._started, self._held = True, None
+        obs, *_, info = self._receive()
+        return obs, info
 
-    def step(self, actions: Any) -> tuple[Observation, Array, Array, Array, dict[str, Any]]:
+    def step(self, actions: Any) -> _Step:
         """Act, and run each player to its next message with a decision for this behavior."""
         self._require_started()
         if self._held is not None and self.autoreset_mode is AutoresetMode.DISABLED:
@@ -147,40 +166,22 @@ class UnityVectorEnv(View, VectorEnv[Observation, Any, Array]):
                 f"The rows {np.flatnonzero(self._held).tolist()} have ended. With autoreset "
                 'disabled, call reset(options={"reset_mask": terminated | truncated}) first.'
             )
-        self._rows.give(self._form.actions, actions, held=self._held)
-        self._pool.advance(Until.DECISION)
-        same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
-        step = self._rows.collect(hold_ended=not same_step)
+        self._send(actions)
         self._held = None
-        if step.ends and not same_step:
-            self._held = step.terminated | step.truncated
-            self._held_obs = self._rows.observations()
-            for rows, ends in step.ends:
-                for table, last in zip(self._held_obs, ends.obs, strict=True):
-                    table[rows] = last
-        obs, info = self._show(step)
-        if step.ends and same_step:
-            self._add_final(step, info)
-        return obs, step.reward, step.terminated, step.truncated, info
+        return self._receive()
 
     def render(self) -> tuple[Any, ...] | None:
         """In `rgb_array` mode, the first camera's frame for each row."""
         if self.render_mode != "rgb_array":
             return None
-        tables = self._observations()
-        return tuple(self._form.observations.frame(tables, row) for row in range(self.num_envs))
+        return tuple(self._own_spaces.frame(self._table.obs, row) for row in range(self.num_envs))
 
     def close(self, **kwargs: Any) -> None:
         """End the players. Closing again does nothing."""
-        if not self.closed:
-            self._pool.close()
-            self.closed = True
-
-    def __del__(self) -> None:
-        """Leave a dropped env's players to their own clean-up, as every other view does."""
+        super().close()
 
     def _require_started(self) -> None:
-        self._pool.require_running()
+        self._engine.require_ready()
         if not self._started:
             raise ResetNeeded("Call reset() for all rows before anything else.")
 
@@ -197,62 +198,118 @@ class UnityVectorEnv(View, VectorEnv[Observation, Any, Array]):
 
     def _reset_ended(self, mask: BoolArray) -> tuple[Observation, dict[str, Any]]:
         self._require_started()
-        held = np.zeros(self.num_envs, np.bool_) if self._held is None else self._held
-        live = mask & ~held & self._rows.in_episode()
-        if live.any():
+        if (live := mask & self._table.running).any():
             raise ValueError(
                 f"The rows {np.flatnonzero(live).tolist()} are in mid-episode, and Unity cannot "
                 "reset single agents. Reset only rows that have ended, or all rows."
             )
-        held = held & ~mask
-        self._held = held if held.any() else None
-        return self._show(self._rows.release(mask, still_held=held))
-
-    def _observations(self) -> list[Array]:
-        tables = self._rows.observations()
         if self._held is not None:
-            for table, last in zip(tables, self._held_obs, strict=True):
-                table[self._held] = last[self._held]
-        return tables
+            self._held = held if (held := self._held & ~mask).any() else None
+        obs, *_, info = self._receive(stepped=False)
+        return obs, info
 
-    def _show(self, step: RowStep) -> tuple[Observation, dict[str, Any]]:
-        allowed = self._rows.allowed()
-        if allowed is not None and self._held is not None:
-            allowed[self._held] = 1
-        obs = self._form.observations.pack(self._observations(), (self.num_envs,))
-        return obs, self._info(step, allowed, valid=self._everyone)
+    def _send(self, actions: Any) -> None:
+        """Check a batch of actions, and pass on those of the rows that ask."""
+        table, rows, agents = self._table, self.num_envs, self.agents
+        used = None if np.count_nonzero(table.asking) == rows else np.flatnonzero(table.asking)
+        checked = self._own_spaces.decode(actions, (rows,), table.allowed, used)
+        answers, start = [], 0
+        for player in range(rows // agents):
+            slots = self._all_slots
+            if used is not None:
+                slots = slots[table.asking[player * agents : (player + 1) * agents]]
+            if len(slots):
+                own = checked.select(slice(start, start := start + len(slots)))
+                answers.append(Answer(player, self._behavior, slots, own))
+        self._engine.send(answers, ignored=rows - start)
 
-    def _info(self, step: RowStep, allowed: Array | None, valid: BoolArray) -> dict[str, Any]:
-        info: dict[str, Any] = {
-            "acting": step.acting,
-            "group_reward": step.group_reward,
-            "initial_reward": step.initial_reward,
-            "restarted": step.restarted,
+    def _receive(self, *, stepped: bool = True) -> _Step:
+        """Lay the engine's next batches out as rows."""
+        batches, table, n = self._engine.recv(Until.DECISION), self._table, self.num_envs
+        same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
+        reward, terminated, truncated = np.zeros(n), np.zeros(n, np.bool_), np.zeros(n, np.bool_)
+        info, ends, deferred = self._blank_info(), [], []
+        if stepped:
+            table.asking[:] = False
+        for batch in batches:
+            offset = batch.player * self.agents
+            if batch.n_slots > self.agents:
+                self._require_rows(batch.n_slots)
+            if batch.truncated is None:
+                if stepped and len(batch.slots) < self.agents:
+                    self._note_padding(len(batch.slots))
+                if self._held is not None:
+                    later, now = batch.split(self._held[batch.rows(offset)])
+                    deferred += later
+                    if not now:
+                        continue
+                    (batch,) = now
+            rows = table.update(batch, offset)
+            reward[rows] += batch.reward
+            info["group_reward"][rows] += batch.group_reward
+            if batch.truncated is None:
+                info["initial_reward"][rows] = batch.initial_reward
+                continue
+            terminated[rows], truncated[rows] = ~batch.truncated, batch.truncated
+            info["restarted"][rows] = batch.restarted
+            ends.append(batch)
+            if not same_step:
+                self._held = terminated | truncated
+        info["acting"] = table.asking.copy()
+        self._complete(info, table.allowed, self._all_rows)
+        if ends and same_step:
+            self._add_final(info, ends, terminated | truncated)
+        obs = self._own_spaces.pack([sensor.copy() for sensor in table.obs], (n,))
+        self._engine.commit(deferred)
+        return obs, reward, terminated, truncated, info
+
+    def _blank_info(self) -> dict[str, Any]:
+        n = self.num_envs
+        return {
+            "acting": np.zeros(n, np.bool_),
+            "group_reward": np.zeros(n),
+            "initial_reward": np.zeros(n),
+            "restarted": np.zeros(n, np.bool_),
         }
+
+    def _complete(self, info: dict[str, Any], allowed: Array | None, valid: BoolArray) -> None:
+        """Add the mask, and Gymnasium's `_key` beside each key."""
         if allowed is not None:
-            info["action_mask"] = self._form.actions.batch_mask(allowed)
+            info["action_mask"] = self._own_spaces.batch_mask(allowed)
         for key in tuple(info):
             info["_" + key] = valid.copy()
-        return info
 
-    def _add_final(self, step: RowStep, info: dict[str, Any]) -> None:
-        ended = step.terminated | step.truncated
-        final_obs = np.full(self.num_envs, None, object)
-        final = RowStep(self.num_envs)
-        final.restarted = step.restarted & ended
-        for rows, ends in step.ends:
-            final.group_reward[rows] = ends.outcomes.group_reward
-            for row, obs in zip(
-                rows.tolist(), self._form.observations.split(ends.obs, len(rows)), strict=True
-            ):
-                final_obs[row] = obs
-        allowed = self._rows.all_allowed()
+    def _add_final(self, info: dict[str, Any], ends: list[Batch], ended: BoolArray) -> None:
+        final_obs, final = np.full(self.num_envs, None, object), self._blank_info()
+        final["restarted"] = info["restarted"].copy()
+        for batch in ends:
+            rows = batch.slots + batch.player * self.agents
+            final["group_reward"][rows] = batch.group_reward
+            for index, row in enumerate(rows.tolist()):
+                final_obs[row] = self._own_spaces.row(batch.obs, index)
+        allowed = self._table.allowed
+        self._complete(final, None if allowed is None else np.ones_like(allowed), ended)
         info.update(
-            final_obs=final_obs,
-            _final_obs=ended.copy(),
-            final_info=self._info(final, allowed, valid=ended),
-            _final_info=ended,
+            final_obs=final_obs, _final_obs=ended.copy(), final_info=final, _final_info=ended
         )
+
+    def _require_rows(self, agents: int) -> None:
+        if agents > self.agents:
+            raise SceneMismatchError(
+                f"{self._behavior!r} now has {agents} agents in a player, but the env has "
+                f"{self.agents} rows for them. Open it with agents={agents} or more; `ugb inspect` "
+                "counts them."
+            )
+
+    def _note_padding(self, asking: int) -> None:
+        problem = (
+            f"Only {asking} of the {self.agents} agents of {self._behavior!r} asked for a decision."
+        )
+        if not self._pads:
+            raise SceneMismatchError(
+                f'{problem} Use make_pool(), or uneven="pad" to pad the other rows.'
+            )
+        self._engine.game.notices.warn_once("padding", f"{problem} {PADDING_ADVICE}")
 
 
 def _check_mode(mode: AutoresetMode | str) -> AutoresetMode:
@@ -266,3 +323,8 @@ def _check_mode(mode: AutoresetMode | str) -> AutoresetMode:
         f'autoreset_mode must be an AutoresetMode, "same_step", "next_step" or "disabled"; got '
         f"{mode!r}."
     )
+
+
+def hold_ended_rows(view: UnityVectorEnv) -> None:
+    """Disable a view's autoreset, for a library that resets ended rows itself."""
+    view.autoreset_mode = view.metadata["autoreset_mode"] = AutoresetMode.DISABLED

@@ -1,173 +1,114 @@
-"""What every view has: opening, closing, parameters, others, statistics and counts."""
-
-from __future__ import annotations
+"""The base of every view: opening and closing, spaces, and the agents that it leaves out."""
 
 import difflib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Annotated, Any, Literal
 
+from unity_gym_bridge.core.actions import Actions, best_allowed
 from unity_gym_bridge.core.arguments import check_choice, check_flag
 from unity_gym_bridge.core.arrays import Array
 from unity_gym_bridge.core.errors import warn
-from unity_gym_bridge.core.specs import BehaviorSpec
-from unity_gym_bridge.envs.formats import Format, Formats
-from unity_gym_bridge.envs.others import Others, Policies
-from unity_gym_bridge.protocol.statistics import Stat
-from unity_gym_bridge.runtime.control import Control, ManyBehaviors
-from unity_gym_bridge.runtime.counts import Counts
-from unity_gym_bridge.runtime.options import Parameters, PlayerOptions, Settings
-from unity_gym_bridge.runtime.pool import UnityPool
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
+from unity_gym_bridge.envs.members import ViewMembers
+from unity_gym_bridge.envs.policies import Policies, PolicyRunner
+from unity_gym_bridge.envs.spaces import BehaviorSpaces
+from unity_gym_bridge.protocol.parameters import Parameters
+from unity_gym_bridge.runtime.batch import Batch, SlotTable
+from unity_gym_bridge.runtime.builds import BuildLike
+from unity_gym_bridge.runtime.engine import Engine
+from unity_gym_bridge.runtime.options import Option, PlayerOptions, Settings
+from unity_gym_bridge.runtime.selection import Selection
 
 RENDER_MODES = ("rgb_array", "human")
 RENDER_FPS = 10  # Unity's default: 50 physics steps a second, and a decision every fifth
 
 
 class ViewOptions(PlayerOptions, total=False):
-    """Keyword arguments of every view. docs/options.md explains each."""
+    """The keyword arguments that every view takes."""
 
-    others: Policies
-    flatten_actions: bool
-    group_reward: Literal["add", "separate"] | None
-    render_mode: Literal["rgb_array", "human"] | None
+    others: Annotated[
+        Policies,
+        Option(None, "A policy, or a dict of them by behavior, for the agents that are left out."),
+    ]
+    flatten_actions: Annotated[
+        bool, Option(False, "Make several branches one Discrete, and hybrid actions one Box.")
+    ]
+    group_reward: Annotated[
+        Literal["add", "separate"] | None,
+        Option(None, '"add" folds it into the reward; "separate" keeps it in info, unwarned.'),
+    ]
+    render_mode: Annotated[
+        Literal["rgb_array", "human"] | None,
+        Option(None, '"rgb_array" renders the first camera; "human" turns graphics on.'),
+    ]
 
 
-class View:
+class View(ViewMembers):
     """The part that is the same in every view."""
 
     render_mode: str | None
 
-    @property
-    def behavior_specs(self) -> Mapping[str, BehaviorSpec]:
-        """Every behavior seen so far, or declared by `spec`."""
-        return MappingProxyType(self._pool.behavior_specs)
-
-    @property
-    def package_version(self) -> str:
-        """The version of the build's ML-Agents package, such as "2.0.1"; "" if it gave none."""
-        # A player that is being relaunched has not said it yet.
-        return max(seat.link.connection.package_version for seat in self._pool.seats)
-
-    @property
-    def parameters(self) -> Parameters:
-        """The environment parameters that are set, and the same, in all players."""
-        first, *rest = (seat.parameters for seat in self._pool.seats)
-        shared = {key: v for key, v in first.items() if all(p.get(key) == v for p in rest)}
-        return MappingProxyType(shared)
-
-    @property
-    def counts(self) -> Counts:
-        """A snapshot of where every action and reward has gone."""
-        return self._pool.counts
-
-    def set_parameters(
-        self, values: Parameters, players: int | Iterable[int] | None = None
-    ) -> None:
-        """Send environment parameters with the next step or reset.
-
-        Most games read them when an episode begins, so a `reset` that comes first resets Unity.
-        They last through resets and restarts.
-
-        Args:
-            values: Numbers or samplers, by name.
-            players: The index or indices of the players to set them in; all by default.
-        """
-        self._pool.set_parameters(values, self._pool.choose_seats(players))
-
     def set_others(self, others: Policies) -> None:
         """Replace the policy of the agents that this view does not control, from the next step."""
-        self._check_others(others)
-        self._others.set(others)
-
-    def pop_stats(self) -> dict[str, Stat | str]:
-        """The statistics that the game has recorded since the last call, over all players."""
-        return self._pool.stats.pop()
+        runner = PolicyRunner(others, "others")
+        self._check_others(others, runner.names)
+        self._others = runner
 
     def close(self) -> None:
         """End the players. Closing again does nothing."""
-        self._pool.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: Any) -> Literal[False]:
-        self.close()
-        return False
+        self._engine.close()
 
     @contextmanager
     def _opening(
-        self, build: Any, control: Control, players: int, options: ViewOptions
+        self, build: BuildLike, selection: Selection, players: int, options: ViewOptions
     ) -> Iterator[None]:
         """Launch the players, and end them if the rest of the constructor fails."""
-        rest: dict[str, Any] = dict(options)
-        others, group_reward = rest.pop("others", None), rest.pop("group_reward", None)
-        flatten_actions = check_flag("flatten_actions", rest.pop("flatten_actions", False))
-        self.render_mode = rest.pop("render_mode", None)
+        self._flatten_actions = check_flag(
+            "flatten_actions", options.get("flatten_actions") or False
+        )
+        self.render_mode = options.get("render_mode")
         if self.render_mode is not None:
             self.render_mode = check_choice("render_mode", self.render_mode, *RENDER_MODES)
-        if self.render_mode == "human":
-            rest["graphics"] = True
-        settings = Settings(rest, also_known=ViewOptions.__annotations__)
-        self._formats = Formats(flatten_actions=flatten_actions, float_images=settings.float_images)
-        self._control = control
-        self._others = Others(others, self._formats)
+        graphics = {"graphics": True} if self.render_mode == "human" else {}
+        self._settings = settings = Settings({**options, **graphics}, ViewOptions)
+        self._known_spaces: dict[str, BehaviorSpaces] = {}
+        self._others = PolicyRunner(options.get("others"), "others")
+        selection.left_to_others = self._others.names
         new_file = settings.record if settings.record and not settings.record.exists() else None
         try:
             with ExitStack() as unless_opened:
-                self._pool = UnityPool(
-                    build,
-                    settings,
-                    players=players,
-                    control=control,
-                    others=self._others,
-                    group_reward=group_reward,
-                )
-                unless_opened.callback(self._pool.close)
-                self._check_others(others)
+                self._engine = Engine(build, settings, players, selection, self._play_others)
+                unless_opened.callback(self._engine.close)
+                self._engine.start()
+                self._check_others(options.get("others"), self._others.names)
                 yield
-                for roster in self._pool.seats[0].rosters.values():
-                    self._others.warn_if_unplayed(roster)
+                for name in selection.controlled:
+                    self._warn_if_unplayed(name, self._engine.n_slots(name))
                 unless_opened.pop_all()
         except (TypeError, ValueError):
             if new_file is not None:  # or it would be in the way of the corrected call
                 new_file.unlink(missing_ok=True)
             raise
 
-    def _controlled(self) -> list[str]:
-        return [name for name, slots in self._pool.controlled.items() if slots]
-
-    def _check_others(self, others: Policies) -> None:
-        """Refuse policies that could never run, and have the pool watch for mistyped names."""
-        names = list(map(str, others)) if isinstance(others, Mapping) else []
-        covered: list[str | None] = [*names] or [None]
-        if others not in (None, {}) and not any(map(self._control.leaves_out, covered)):
-            raise ValueError(
-                f"others= would play nobody, as this env controls {names or 'every behavior'} "
-                "itself. When you open it, choose its behaviors with behavior=, or pass others as "
-                "a dict by behavior."
+    def _spaces(self, behavior: str) -> BehaviorSpaces:
+        """Made once for each behavior, so that its spaces stay the same objects."""
+        if behavior not in self._known_spaces:
+            self._known_spaces[behavior] = BehaviorSpaces(
+                self._engine.game.specs[behavior],
+                flatten_actions=self._flattens(behavior),
+                float_images=self._settings.float_images,
             )
-        self._pool.expect_behaviors([*self._control.wanted, *names])
+        return self._known_spaces[behavior]
 
-    def _first_frame(self) -> Array | None:
-        if self.render_mode == "rgb_array":
-            for name in self._controlled():
-                observations = self._format(name).observations
-                if observations.has_camera:
-                    roster = self._pool.roster(self._pool.seats[0], name)
-                    roster.reserve(1)
-                    return observations.frame(roster.obs, 0)
-        return None
+    def _flattens(self, behavior: str) -> bool:
+        return self._flatten_actions
 
-    def _format(self, behavior: str) -> Format:
-        return self._formats.of(behavior, self._pool.behavior_specs[behavior])
+    def _declared_agents(self, behavior: str) -> int:
+        return self._settings.spec.agents[behavior] if self._settings.spec else 0
 
-    def _render_metadata(self, behaviors: Iterable[str]) -> dict[str, Any]:
+    def _render_metadata(self) -> dict[str, Any]:
         """Offer `rgb_array` only where there is a camera to take it from."""
-        if any(self._format(name).observations.has_camera for name in behaviors):
+        if any(self._spaces(name).camera is not None for name in self.behaviors):
             return {"render_modes": list(RENDER_MODES), "render_fps": RENDER_FPS}
         if self.render_mode == "rgb_array":
             raise ValueError(
@@ -176,36 +117,73 @@ class View:
             )
         return {"render_modes": ["human"], "render_fps": RENDER_FPS}
 
+    def _first_frame(self, tables: Mapping[str, SlotTable]) -> Array | None:
+        for name, table in tables.items() if self.render_mode == "rgb_array" else ():
+            if self._spaces(name).camera is not None:
+                table.reserve(1)
+                return self._spaces(name).frame(table.obs, 0)
+        return None
 
-class ViewMembers:
-    """Gives an adapter the members that every view has, such as `counts` and `set_parameters`.
+    def _check_others(self, others: Policies, names: list[str]) -> None:
+        """Refuse policies that could never run, and have the engine watch for mistyped names."""
+        selection = self._engine.selection
+        covered: list[str | None] = [*names] or [None]
+        if others not in (None, {}) and not any(map(selection.leaves_out, covered)):
+            raise ValueError(
+                f"others= would play nobody, as this env controls {names or self.behaviors} "
+                "itself. When you open it, choose its behaviors with behavior=, or pass others as "
+                "a dict by behavior."
+            )
+        self._engine.expect_behaviors([*selection.wanted, *names])
 
-    Attributes:
-        view: The env of this package that the adapter wraps.
-    """
+    def _play_others(self, batch: Batch) -> Actions:
+        name, n, allowed = batch.behavior, len(batch.slots), batch.allowed
+        if self._others.policy_for(name) is None:
+            self._warn_if_unplayed(name, batch.n_slots)
+            spec = self._engine.game.specs[name].actions
+            idle = Actions.zeros(spec, n)
+            if allowed is None:
+                return idle
+            return Actions(idle.continuous, best_allowed(spec, allowed, None))
+        spaces = self._spaces(name)
+        agents = ((batch.player, slot) for slot in batch.slots.tolist())
+        obs, mask = spaces.pack(batch.obs, (n,)), spaces.batch_mask(allowed)
+        actions = self._others(name, agents, obs, mask, ~batch.acted, (spaces, allowed))
+        try:
+            return spaces.decode(actions, (n,), allowed)
+        except (TypeError, ValueError) as error:
+            raise type(error)(
+                f"The policy in others= gave unusable actions for {n} agents of {name!r}. {error}"
+            ) from error
 
-    view: Any
+    def _warn_if_unplayed(self, behavior: str, agents: int) -> None:
+        controlled = self._engine.selection.controlled[behavior]
+        if agents <= controlled or self._others.policy_for(behavior) is not None:
+            return
+        problem = f"This env leaves out {behavior!r}. Control it too with make_parallel()"
+        if controlled:
+            problem = (
+                f"{behavior!r} has {agents} agents, and make() controls one. Use make_vec() or "
+                "make_parallel() to control them all"
+            )
+        named = f" It now has {self._others.names}." if self._others.names else ""
+        self._engine.game.notices.warn_once(
+            ("unplayed", behavior),
+            f"{problem}, or pass a policy as others=.{named} Until then they get zero actions.",
+        )
 
-    def __del__(self) -> None:
-        """Dropping an adapter must not close the env, as some versions of Gymnasium would."""
 
-    def __getattr__(self, name: str) -> Any:
-        if name in vars(View) and not name.startswith("_"):
-            return getattr(self.view, name)
-        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: Any) -> Literal[False]:
-        self.close()
-        return False
-
-
-def many_behaviors(behavior: str | Sequence[str] | None, options: ViewOptions) -> ManyBehaviors:
-    """Who a view over several behaviors controls."""
-    others = options.get("others")
-    return ManyBehaviors(behavior, list(map(str, others)) if isinstance(others, Mapping) else [])
+def layers(env: Any) -> list[Any]:
+    """Every wrapper and adapter around a view, from the outermost, and then the view itself."""
+    found = [env]
+    while not isinstance(found[-1], View):
+        held = getattr(found[-1], "__dict__", {})
+        held = {**held, **held.get("_modules", {})}  # where TorchRL's transforms keep their env
+        inner = [held[key] for key in ("venv", "env", "base_env", "view") if key in held]
+        if not (inner := inner + list(held.get("envs", ()))):
+            raise TypeError(f"Expected an env of this package, wrapped or not; got {env!r:.80}.")
+        found.append(inner[0])
+    return found
 
 
 def reset_parameters(options: Mapping[str, Any] | None) -> Parameters | None:
@@ -221,18 +199,21 @@ def reset_parameters(options: Mapping[str, Any] | None) -> Parameters | None:
 
 
 def agent_info(
+    spaces: BehaviorSpaces,
+    table: SlotTable,
+    slot: int,
+    batch: Batch | None = None,
+    row: int = 0,
     *,
     acting: bool,
-    group_reward: float = 0.0,
-    initial_reward: float = 0.0,
-    restarted: bool = False,
-    action_mask: Any = None,
 ) -> dict[str, Any]:
-    """One agent's `info`, whose keys never change."""
-    info = {
+    """One agent's `info`, whose keys never change. `batch` has its row, if it has one this step."""
+    info: dict[str, Any] = {
         "acting": acting,
-        "group_reward": float(group_reward),
-        "initial_reward": float(initial_reward),
-        "restarted": restarted,
+        "group_reward": 0.0 if batch is None else float(batch.group_reward[row]),
+        "initial_reward": 0.0 if batch is None else float(batch.initial_reward[row]),
+        "restarted": batch is not None and batch.restarted,
     }
-    return info if action_mask is None else {**info, "action_mask": action_mask}
+    if table.allowed is not None:
+        info["action_mask"] = spaces.single_mask(table.allowed[slot])
+    return info

@@ -10,9 +10,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from unity_gym_bridge.core.arrays import Array, BoolArray
-from unity_gym_bridge.envs.observations import Observation
-from unity_gym_bridge.envs.view import ViewMembers
+from unity_gym_bridge.core.arrays import Array, BoolArray, Observation
+from unity_gym_bridge.envs.members import ViewMembers
 
 
 class _ObservationWrapper(ViewMembers, VectorWrapper):
@@ -67,7 +66,7 @@ class _ObservationWrapper(ViewMembers, VectorWrapper):
             finals = [self._parts(info["final_obs"][row]) for row in rows]
             batch = {key: np.stack([final[key] for final in finals]) for key in self._boxes}
             self._learn(batch, np.ones(len(rows), np.bool_))
-            last = self._convert(batch)
+            last: Any = self._convert(batch)
             info = {**info, "final_obs": np.full(self.num_envs, None, object)}
             for i, row in enumerate(rows):
                 is_dict = isinstance(last, dict)
@@ -128,4 +127,5 @@ class NormalizeObservation(_ObservationWrapper):
             key: (part - moments[key].mean) / np.sqrt(moments[key].var + self.epsilon)
             for key, part in parts.items()
         }
-        return self._whole({key: part.astype(np.float32) for key, part in scaled.items()})
+        obs: Observation = self._whole({k: part.astype(np.float32) for k, part in scaled.items()})
+        return obs

@@ -14,13 +14,12 @@ from numpy.typing import ArrayLike
 from unity_gym_bridge.core.arguments import check_count
 from unity_gym_bridge.core.arrays import Array
 from unity_gym_bridge.core.errors import Notices
-from unity_gym_bridge.envs.batches import as_action_batch, stack, take, zeros
+from unity_gym_bridge.envs.nested import as_action_batch, stack, take, zeros
+from unity_gym_bridge.envs.policies import PolicyRunner
 from unity_gym_bridge.envs.pool import Decisions, Terminals, UnityPoolEnv
 from unity_gym_bridge.experience.statistics import EpisodeStatistics
 from unity_gym_bridge.experience.trajectory import Choice, Life, Trajectory
-from unity_gym_bridge.protocol.parameters import check_parameters
-from unity_gym_bridge.runtime.control import matching
-from unity_gym_bridge.runtime.options import Parameters
+from unity_gym_bridge.protocol.parameters import Parameters, check_parameters
 
 _LONG_EPISODE = 10_000
 
@@ -77,9 +76,7 @@ class Collector:
     ) -> None:
         if not isinstance(pool, UnityPoolEnv):
             raise TypeError(f"Collector takes a pool from make_pool(); got {pool!r:.80}.")
-        for one in policy.values() if isinstance(policy, Mapping) else [policy]:
-            if not callable(one) and not hasattr(one, "act"):
-                raise TypeError(f"A policy is a function, or has an act method; got {one!r:.80}.")
+        self._run_policy = PolicyRunner(policy, "policy")
         self.pool, self.policy = pool, policy
         self.statistics = EpisodeStatistics()
         self._max_length = None if max_length is None else check_count("max_length", max_length)
@@ -90,7 +87,6 @@ class Collector:
         self._asking: list[Life] = []
         self._ready: deque[Trajectory] = deque()
         self._labels: dict[int, Hashable] = {}
-        self._numbers: dict[tuple[str, int], int] = {}
 
     def __iter__(self) -> Iterator[Trajectory]:
         return self
@@ -243,22 +239,16 @@ class Collector:
 
     def _ask(self, policy: Any, lives: list[Life]) -> PolicyOutput:
         name, n = lives[0].behavior, len(lives)
-        if isinstance(policy, Mapping):
-            keys = [key for key in policy if matching(key, [name])]
-            if not keys:
-                raise ValueError(f"There is no policy for {name!r}; the dict has {list(policy)}.")
-            policy = policy[max(keys, key=len)]
-        inputs = [stack([life.sights[-1][part] for life in lives]) for part in (0, 1)]
-        if self._memory is not None:
-            inputs.append(stack([life.last_choice.memory for life in lives]))
-            inputs.append(stack([life.last_choice.action for life in lives]))
-        elif hasattr(policy, "act"):
-            numbers = [
-                self._numbers.setdefault((name, life.slot), len(self._numbers)) for life in lives
-            ]
-            inputs += [np.array(numbers), np.array([life.is_new for life in lives])]
-            policy = policy.act
-        output = policy(*inputs)
+        run = self._run_policy
+        run.use(policy)
+        obs, mask = (stack([life.sights[-1][part] for life in lives]) for part in (0, 1))
+        if self._memory is None:
+            first = np.array([life.is_new for life in lives])
+            output = run(name, [life.slot for life in lives], obs, mask, first)
+        else:
+            memory = stack([life.last_choice.memory for life in lives])
+            previous = stack([life.last_choice.action for life in lives])
+            output = run.require_policy(name)(obs, mask, memory, previous)
         if not isinstance(output, PolicyOutput):
             output = PolicyOutput(output)
         extras = {key: np.array(values) for key, values in output.extras.items()}

@@ -12,19 +12,13 @@ from gymnasium import spaces
 from unity_gym_bridge.core.arrays import Array
 from unity_gym_bridge.core.errors import SceneMismatchError, warn
 from unity_gym_bridge.core.specs import BehaviorSpec
-from unity_gym_bridge.envs.formats import Format, Formats
-from unity_gym_bridge.envs.view import View
+from unity_gym_bridge.envs.spaces import BehaviorSpaces
+from unity_gym_bridge.envs.view import View, layers
 
 
-def find_view(like: Any) -> View:
-    """The env of this package under any wrappers and adapters."""
-    env = like
-    while not isinstance(env, View):
-        inner = (getattr(env, name, None) for name in ("view", "unwrapped", "venv", "env"))
-        candidates = [*inner, *getattr(env, "envs", ())]
-        env = next((e for e in candidates if e is not None and e is not env), None)
-        if env is None:
-            raise TypeError(f"like must be an env of this package, wrapped or not; got {like!r}.")
+def view_of(like: Any) -> View:
+    """The env of this package under any wrappers, with a warning if they change its spaces."""
+    env: View = layers(like)[-1]
     for name in ("observation_space", "action_space"):
         outer, own = getattr(like, name, None), getattr(env, name, None)
         if type(like).__module__.startswith("unity_gym_bridge.integrations"):
@@ -46,13 +40,13 @@ class DemoSpaces:
         spec: The file's, with each sensor compressed or not as the env has it.
     """
 
-    def __init__(self, recorded: BehaviorSpec, wanted: BehaviorSpec, form: Format) -> None:
+    def __init__(self, recorded: BehaviorSpec, wanted: BehaviorSpec, form: BehaviorSpaces) -> None:
         self.format = form
         self._sensor_count = len(wanted.sensors)
         self._sources = dict(zip(_filled(wanted), _filled(recorded), strict=True))
         sensors = list(recorded.sensors)
-        boxes = form.observations.space
-        for key, index in form.observations.sensor_indices.items():
+        boxes = form.observation_space
+        for key, index in form.sensor_indices.items():
             box = boxes[key] if isinstance(boxes, spaces.Dict) else boxes
             source = self._sources[index]
             sensors[source] = replace(sensors[source], compressed=box.dtype == np.uint8)
@@ -60,17 +54,16 @@ class DemoSpaces:
 
     @classmethod
     def own(cls, recorded: BehaviorSpec) -> DemoSpaces:
-        form = Formats(flatten_actions=False, float_images=False).of("", recorded)
-        return cls(recorded, recorded, form)
+        return cls(recorded, recorded, BehaviorSpaces(recorded))
 
     @classmethod
     def of(cls, view: View, file: str, behavior: str, recorded: BehaviorSpec) -> DemoSpaces:
         """Those of the view's behavior that has this name, or else of the first that fits."""
-        names = view._controlled() or list(view.behavior_specs)
+        names = view.behaviors or list(view.behavior_specs)
         names = [n for n in names if n.split("?")[0] == behavior.split("?")[0]] or names
         for name in sorted(names, key=lambda name: name != behavior):
             if _fits(recorded, wanted := view.behavior_specs[name]):
-                return cls(recorded, wanted, getattr(view, "_form", None) or view._format(name))
+                return cls(recorded, wanted, view._spaces(name))
         offered = "".join(f"\n  env:  {n!r} has {view.behavior_specs[n]}" for n in names)
         raise SceneMismatchError(
             f"{file} does not fit the env.\n  file: {behavior!r} has {recorded}{offered}\n"
@@ -80,10 +73,10 @@ class DemoSpaces:
     def observations(self, sensors: list[Array], count: int) -> Any:
         # The env's empty sensors have no source, and are not packed.
         sources = [self._sources.get(index, 0) for index in range(self._sensor_count)]
-        return self.format.observations.pack([sensors[i] for i in sources if sensors], (count,))
+        return self.format.pack([sensors[i] for i in sources if sensors], (count,))
 
     def actions(self, continuous: Array, discrete: Array) -> Any:
-        space, branches = self.format.actions.space, self.spec.actions.discrete_branches
+        space, branches = self.format.action_space, self.spec.actions.discrete_branches
         if isinstance(space, spaces.Box):
             # A flattened hybrid scores each choice: 1 for the one taken, and -1 for the rest.
             scores = [

@@ -23,7 +23,7 @@ from unity_gym_bridge.core.errors import (
 from unity_gym_bridge.core.limits import Limits, check_limits, enforce, values_per_agent
 from unity_gym_bridge.core.step_result import BatchedStepResult
 from unity_gym_bridge.envs.view import View
-from unity_gym_bridge.experience.demo_spaces import DemoSpaces, find_view
+from unity_gym_bridge.experience.demo_spaces import DemoSpaces, view_of
 from unity_gym_bridge.protocol.decoding import decode_records, decode_spec
 from unity_gym_bridge.protocol.generated.mlagents_wire_pb2 import AgentInfo, AgentInfoActionPair
 from unity_gym_bridge.protocol.layout import ImageLayout
@@ -94,7 +94,7 @@ def load_demos(
         LimitError: A file is past one of the `limits`.
         SceneMismatchError: A file's sensors or actions are not those of `like`.
     """
-    view = None if like is None else find_view(like)
+    view = None if like is None else view_of(like)
     return [
         episode
         for path in find_demos(paths)
@@ -268,8 +268,8 @@ class DemoReader:
             group_rewards=np.concatenate([r.group_reward for r in results[1:]]),
             initial_reward=0.0 if shared_record else float(first.result.reward[0]),
             final_observation_known=not lost,
-            observation_space=form.observations.space,
-            action_space=form.actions.space,
+            observation_space=form.observation_space,
+            action_space=form.action_space,
             behavior=self.behavior,
             path=self.file.path,
         )

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from typing_extensions import Unpack
 
-from unity_gym_bridge.core.actions import random_actions
 from unity_gym_bridge.core.arguments import check_count
-from unity_gym_bridge.envs.others import Policy
-from unity_gym_bridge.envs.pool import Decisions, UnityPoolEnv, make_pool
+from unity_gym_bridge.core.errors import SceneMismatchError
+from unity_gym_bridge.core.progress import progress_bar
+from unity_gym_bridge.envs.policies import Policy
+from unity_gym_bridge.envs.pool import UnityPoolEnv, make_pool
+from unity_gym_bridge.envs.tally import EpisodeTally
 from unity_gym_bridge.envs.view import ViewOptions
+from unity_gym_bridge.experience.actor import Actor
 from unity_gym_bridge.runtime.base_env import is_base_env
-from unity_gym_bridge.runtime.builds import mock_scene
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
-_Actor = Callable[[UnityPoolEnv, str, Decisions], Any]
+from unity_gym_bridge.runtime.builds import BuildLike, mock_scene
+from unity_gym_bridge.runtime.options import takes
 
 
 @dataclass(frozen=True)
@@ -50,15 +51,19 @@ class Evaluation:
         return f"{text}, expert {self.expert_return:.3f}\nscore: {self.score:.2f}"
 
 
+@takes(ViewOptions)
 def evaluate(
-    build: Any,
+    build: BuildLike,
     policy: Policy,
     *,
     episodes: int = 100,
     behavior: str | Sequence[str] | None = None,
+    max_steps: int | None = 25_000,
     **options: Unpack[ViewOptions],
 ) -> Evaluation:
     """Play whole episodes with a policy, and again with each baseline, in a new player each.
+
+    Pass the options that the policy was trained with, such as `flatten_actions`.
 
     Args:
         build: As for `make`.
@@ -67,7 +72,8 @@ def evaluate(
         episodes: How many to play. These are the first to begin, as taking the first to end
             would favor short ones.
         behavior: As for `make_pool`.
-        **options: Those that the policy was trained with, such as `flatten_actions`.
+        max_steps: Give up on a scene whose episode outlasts this many decisions. None never does.
+        **options
 
     Example:
         >>> from unity_gym_bridge import mock
@@ -77,28 +83,20 @@ def evaluate(
     episodes = check_count("episodes", episodes)
     if is_base_env(build):
         raise TypeError("evaluate() starts a new player for each policy. Pass the build's path.")
-    rng = np.random.default_rng(options.get("seed"))
+    if not (callable(policy) or hasattr(policy, "act")):
+        raise TypeError(f"A policy is a function, or has an act method; got {policy!r:.80}.")
+    limit = np.inf if max_steps is None else check_count("max_steps", max_steps)
 
-    def by_policy(chosen: Policy) -> _Actor:
-        def act(pool: UnityPoolEnv, name: str, asked: Decisions) -> Any:
-            if not hasattr(chosen, "act"):
-                return chosen(asked.obs, asked.action_mask)
-            # One policy may play several behaviors, whose slots must not collide.
-            numbers = [
-                memory.setdefault((name, slot), len(memory)) for slot in asked.slots.tolist()
-            ]
-            return chosen.act(asked.obs, asked.action_mask, np.array(numbers), asked.first)
-
-        memory: dict[tuple[str, int], int] = {}
-        return act
-
-    def by_chance(pool: UnityPoolEnv, name: str, asked: Decisions) -> Any:
-        spec = pool.behavior_specs[name].actions
-        return random_actions(spec, len(asked), asked.action_mask, rng)
-
-    def play(actor: _Actor, settings: Any) -> float:
-        with make_pool(build, behavior=behavior, **settings) as pool:
-            return _mean_return(pool, actor, episodes)
+    def play(who: str, chosen: Policy | None, settings: Any) -> float:
+        with (
+            make_pool(build, behavior=behavior, **settings) as pool,
+            progress_bar(f"Episodes of {who}", episodes) as show,
+        ):
+            returns = []
+            for one in first_returns(pool, Actor(pool, chosen), episodes, limit):
+                returns.append(one)
+                show(len(returns))
+        return float(np.mean(returns))
 
     # The baselines use Unity's own actions and images, unless `others` needs the caller's.
     plain = {**options, "flatten_actions": False, "images": "uint8", "record": None}
@@ -114,31 +112,35 @@ def evaluate(
     scene = mock_scene(build)
     expert = None if scene is None or type(scene).expert is Scene.expert else scene.expert
     return Evaluation(
-        play(by_policy(policy), options),
-        play(by_chance, plain),
-        None if expert is None else play(by_policy(expert), plain),
+        play("the policy", policy, options),
+        play("random actions", None, plain),
+        None if expert is None else play("the expert", expert, plain),
     )
 
 
-def _mean_return(pool: UnityPoolEnv, actor: _Actor, episodes: int) -> float:
-    running: dict[tuple[str, int], float] = {}
-    returns: list[float] = []
+def first_returns(
+    pool: UnityPoolEnv, act: Actor, episodes: int, max_steps: float
+) -> Iterator[float]:
+    """Yield the return of each of the first episodes to begin, as it ends."""
+    tallies: dict[str, EpisodeTally] = defaultdict(EpisodeTally)
     counted: set[tuple[str, int]] = set()  # the slots whose running episode will count
-    while len(returns) < episodes:
-        actions = {}
-        for name, (asked, ended) in pool.recv().items():
-            for slot, reward in zip(ended.slots.tolist(), ended.reward.tolist(), strict=True):
+    to_begin = episodes
+    while True:
+        steps = pool.recv()
+        for name, step in steps.items():
+            ended = tallies[name].follow(step)
+            for slot, total in zip(step.terminals.slots.tolist(), ended.returns, strict=True):
                 if (name, slot) in counted:
                     counted.remove((name, slot))
-                    returns.append(running[name, slot] + reward)
-            for row, slot in enumerate(asked.slots.tolist()):
-                key = name, slot
-                if asked.first[row]:
-                    running[key] = asked.initial_reward[row]
-                    if len(returns) + len(counted) < episodes:
-                        counted.add(key)
-                running[key] += asked.reward[row]
-            if len(asked):
-                actions[name] = actor(pool, name, asked)
-        pool.send(actions)
-    return float(np.mean(returns))
+                    yield float(total)
+            for slot in step.decisions.slots[step.decisions.first][:to_begin].tolist():
+                counted.add((name, slot))
+                to_begin -= 1
+            if tallies[name].longest > max_steps:
+                raise SceneMismatchError(
+                    f"An agent of {name!r} has taken {max_steps:,} decisions without an episode's "
+                    "end. Give it a Max Step in Unity, or raise max_steps= for long episodes."
+                )
+        if not (counted or to_begin):
+            return
+        pool.send(act(steps))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unity_gym_bridge.core.arrays import Array
-from unity_gym_bridge.envs.batches import stack, take
+from unity_gym_bridge.envs.nested import stack, take
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from unity_gym_bridge.core.arguments import check_count
 from unity_gym_bridge.core.extras import needs_extra
-from unity_gym_bridge.envs.view import View
+from unity_gym_bridge.envs.view import View, layers
 from unity_gym_bridge.export.contract import tensors_for
 from unity_gym_bridge.export.policy import OnnxPolicy
 from unity_gym_bridge.export.targets import Target
-from unity_gym_bridge.runtime.control import only_match
+from unity_gym_bridge.runtime.selection import only_match
 
 if TYPE_CHECKING:
     from unity_gym_bridge.export.networks import Network
@@ -71,9 +71,9 @@ def export_onnx(
         from unity_gym_bridge.export.networks import PlainNetwork
         from unity_gym_bridge.export.verification import check_shapes, compare
     memory_size = check_count("memory_size", memory_size, 0)
-    view = _find_view(env, plain=isinstance(model, torch.nn.Module))
+    view = _unchanged_view(env, plain=isinstance(model, torch.nn.Module))
     name = _choose_behavior(view, behavior)
-    spec, form = view.behavior_specs[name], view._format(name)
+    spec, form = view.behavior_specs[name], view._spaces(name)
     target = Target.choose(package_version, view.package_version)
     network: Network
     if isinstance(model, torch.nn.Module):
@@ -101,9 +101,9 @@ def export_onnx(
     return path
 
 
-def _find_view(env: Any, *, plain: bool) -> View:
-    layer = env
-    while not isinstance(layer, View):
+def _unchanged_view(env: Any, *, plain: bool) -> View:
+    *wrappers, view = layers(env)
+    for layer in wrappers:
         kind = type(layer)
         changes = any(base.__name__ in _CHANGING_WRAPPERS for base in kind.__mro__)
         changes |= plain and getattr(layer, "__dict__", {}).get("norm_obs", False)
@@ -113,16 +113,12 @@ def _find_view(env: Any, *, plain: bool) -> View:
                 "that step inside your module and pass the unwrapped env; with SB3, VecNormalize "
                 "can be exported."
             )
-        held = vars(layer) if hasattr(layer, "__dict__") else {}
-        inner = [held[key] for key in ("venv", "env", "view") if key in held] + held.get("envs", [])
-        if not inner:
-            raise TypeError(f"env must be one of this package's, or wrap one; got {env!r:.80}.")
-        layer = inner[0]
-    return layer
+    assert isinstance(view, View)
+    return view
 
 
 def _choose_behavior(view: View, behavior: str | None) -> str:
-    names = view._controlled()
+    names = view.behaviors
     name = only_match(behavior, names) if behavior else names[0] if len(names) == 1 else None
     if name is None:
         raise ValueError(f"The env controls {names}. Say which the model plays, with behavior=.")

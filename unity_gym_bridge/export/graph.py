@@ -11,7 +11,7 @@ import onnx
 import torch
 
 from unity_gym_bridge.core.specs import BehaviorSpec
-from unity_gym_bridge.envs.formats import Format
+from unity_gym_bridge.envs.spaces import BehaviorSpaces
 from unity_gym_bridge.export.barracuda import adapt_to_barracuda
 from unity_gym_bridge.export.contract import OPSET, Tensors
 from unity_gym_bridge.export.metadata import write_metadata
@@ -21,7 +21,7 @@ from unity_gym_bridge.export.targets import Target
 
 class _UnityModel(torch.nn.Module):  # type: ignore[misc]
     def __init__(
-        self, network: Network, spec: BehaviorSpec, form: Format, tensors: Tensors
+        self, network: Network, spec: BehaviorSpec, form: BehaviorSpaces, tensors: Tensors
     ) -> None:
         super().__init__()
         self.network, self._spec, self._form, self._tensors = network, spec, form, tensors
@@ -32,7 +32,7 @@ class _UnityModel(torch.nn.Module):  # type: ignore[misc]
             self._as_in_the_env(index, inputs[index]) for index in range(len(self._spec.sensors))
         ]
         memory = given["recurrent_in"][:, 0] if "recurrent_in" in given else None
-        output, memory = self.network(self._form.observations.pack(sensors, ()), memory)
+        output, memory = self.network(self._form.pack(sensors, ()), memory)
         size = self._spec.actions.continuous_size
         results = {"continuous": output[:, :size]}
         if "action_masks" in given:
@@ -48,12 +48,12 @@ class _UnityModel(torch.nn.Module):  # type: ignore[misc]
     def _as_in_the_env(self, index: int, values: Any) -> Any:
         if len(self._spec.sensors[index].shape) != 3:
             return values
-        is_uint8 = index in self._form.observations.uint8_sensors
+        is_uint8 = index in self._form.uint8_sensors
         return (values * 255 if is_uint8 else values).permute(0, 2, 3, 1)
 
     def _choose(self, scores: Any, masks: Any) -> Any:
         actions = self._spec.actions
-        if not self._form.actions.joins_branches:
+        if not self._form.joins_branches:
             best = [_best(scores[:, branch], masks[:, branch]) for branch in actions.branch_slices]
             return torch.stack(best, 1)
         choices = torch.tensor(list(itertools.product(*map(range, actions.discrete_branches))))
@@ -68,7 +68,7 @@ def _best(scores: Any, allowed: Any) -> Any:
 
 
 def build_model(
-    network: Network, spec: BehaviorSpec, form: Format, tensors: Tensors, target: Target
+    network: Network, spec: BehaviorSpec, form: BehaviorSpaces, tensors: Tensors, target: Target
 ) -> bytes:
     traced = [name for name in tensors.outputs if not name.startswith("deterministic_")]
     file = io.BytesIO()

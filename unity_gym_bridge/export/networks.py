@@ -10,8 +10,8 @@ import torch
 
 from unity_gym_bridge.core.actions import Actions, best_allowed
 from unity_gym_bridge.core.arrays import Array
-from unity_gym_bridge.envs.batches import each
-from unity_gym_bridge.envs.formats import Format
+from unity_gym_bridge.envs.nested import each
+from unity_gym_bridge.envs.spaces import BehaviorSpaces
 
 
 class Network(torch.nn.Module):  # type: ignore[misc]
@@ -33,7 +33,7 @@ class Network(torch.nn.Module):  # type: ignore[misc]
 
 
 class PlainNetwork(Network):
-    def __init__(self, module: Any, form: Format, *, recurrent: bool) -> None:
+    def __init__(self, module: Any, form: BehaviorSpaces, *, recurrent: bool) -> None:
         super().__init__()
         self.module = copy.deepcopy(module).cpu().eval()
         self._form, self._recurrent = form, recurrent
@@ -46,10 +46,10 @@ class PlainNetwork(Network):
         with torch.no_grad():
             tensors = each(lambda values: torch.tensor(values, dtype=torch.float32), obs)
             output, after = (part.numpy() for part in self(tensors, torch.tensor(memory)))
-        actions, size = self._form.actions, self._form.actions.spec.continuous_size
+        actions, size = self._form, self._form.spec.actions.continuous_size
         if allowed is not None and actions.joins_branches:
-            best = np.where(actions.batch_mask(allowed), output, -np.inf).argmax(axis=1)
+            best = np.where(np.asarray(actions.batch_mask(allowed)), output, -np.inf).argmax(axis=1)
             return actions.decode(best, (len(best),), allowed), after
         return Actions(
-            output[:, :size], best_allowed(actions.spec, output[:, size:], allowed)
+            output[:, :size], best_allowed(actions.spec.actions, output[:, size:], allowed)
         ), after

@@ -11,14 +11,14 @@ from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from unity_gym_bridge.core.actions import Actions
 from unity_gym_bridge.core.arrays import Array
-from unity_gym_bridge.envs.formats import Format
+from unity_gym_bridge.envs.spaces import BehaviorSpaces
 from unity_gym_bridge.export.networks import Network
 
 _ALGORITHMS = ("PPO", "A2C", "SAC", "DQN", "MaskablePPO")
 
 
 class SB3Network(Network):
-    def __init__(self, model: Any, env: Any, form: Format) -> None:
+    def __init__(self, model: Any, env: Any, form: BehaviorSpaces) -> None:
         super().__init__()
         kinds = [kind.__name__ for kind in type(model).__mro__ if kind.__name__ in _ALGORITHMS]
         if not kinds:
@@ -27,24 +27,24 @@ class SB3Network(Network):
                 "its network in a torch.nn.Module."
             )
         self._kind, self._model, self._form = kinds[0], model, form
-        self.knows_masks = self._kind == "MaskablePPO" or form.actions.needs_mask
+        self.knows_masks = self._kind == "MaskablePPO" or form.scores_choices
         # Not deepcopy, which refuses the tensors that a trained policy's distribution holds.
         self.policy = type(model.policy)(**model.policy._get_constructor_parameters()).eval()
         self.policy.load_state_dict(model.policy.state_dict())
         self._renamed = dict(getattr(env, "sensor_keys", None) or {})
         normalizer = unwrap_vec_normalize(env) or model.get_vec_normalize_env()
         self._normalizer = normalizer if normalizer and normalizer.norm_obs else None
-        ours = self._parts(self._rename(_spaces(form.observations.space)))
+        ours = self._parts(self._rename(_spaces(form.observation_space)))
         self._theirs = self._parts(_spaces(model.observation_space))
         # SB3 turns images channel first by itself.
         fits = ours.keys() == self._theirs.keys() and all(
             self._theirs[key].shape in (box.shape, (*box.shape[-1:], *box.shape[:-1]))
             for key, box in ours.items()
         )
-        if not fits or model.action_space != form.actions.space:
+        if not fits or model.action_space != form.action_space:
             raise ValueError(
                 f"The model maps {model.observation_space} to {model.action_space}, but the env "
-                f"has {form.observations.space} and {form.actions.space}. Pass the env that it was "
+                f"has {form.observation_space} and {form.action_space}. Pass the env that it was "
                 "trained on. Of the wrappers that change observations, only VecNormalize can be "
                 "exported; Unity can stack frames itself."
             )
@@ -59,14 +59,14 @@ class SB3Network(Network):
         features = policy.extract_features(obs)
         features = features[0] if isinstance(features, tuple) else features
         output = policy.action_net(policy.mlp_extractor.forward_actor(features))
-        if isinstance(self._form.actions.space, spaces.Box):
+        if isinstance(self._form.action_space, spaces.Box):
             output = torch.tanh(output) if policy.squash_output else output.clamp(-1, 1)
         return output, memory
 
     def typical(self, sensors: list[Array]) -> list[Array]:
         # Far from their mean, normalized values would all be clipped, and prove nothing.
         moments = self._parts(self._normalizer.obs_rms) if self._normalizer else {}
-        for key, index in self._form.observations.sensor_indices.items():
+        for key, index in self._form.sensor_indices.items():
             own = moments.get(None, moments.get(self._renamed.get(key, key)))
             if own is not None and sensors[index].dtype == np.float32:
                 sensors[index] = (own.mean + np.sqrt(own.var) * sensors[index]).astype(np.float32)
@@ -80,7 +80,7 @@ class SB3Network(Network):
             {"action_masks": self._form.batch_mask(allowed)} if self._kind == "MaskablePPO" else {}
         )
         actions = self._model.predict(obs, deterministic=True, **masks)[0]
-        return self._form.actions.decode(actions, (len(actions),), allowed), memory
+        return self._form.decode(actions, (len(actions),), allowed), memory
 
     def _rename(self, obs: Any) -> Any:
         if not isinstance(obs, dict):

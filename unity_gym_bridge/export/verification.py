@@ -8,7 +8,7 @@ import torch
 from unity_gym_bridge.core.actions import random_actions
 from unity_gym_bridge.core.arrays import Array
 from unity_gym_bridge.core.specs import BehaviorSpec
-from unity_gym_bridge.envs.formats import Format
+from unity_gym_bridge.envs.spaces import BehaviorSpaces
 from unity_gym_bridge.export.networks import Network
 from unity_gym_bridge.export.policy import OnnxPolicy
 
@@ -16,19 +16,21 @@ TOLERANCE = 1e-5
 
 
 def _sample_sensors(
-    spec: BehaviorSpec, form: Format, n: int, rng: np.random.Generator
+    spec: BehaviorSpec, form: BehaviorSpaces, n: int, rng: np.random.Generator
 ) -> list[Array]:
     return [
         rng.integers(0, 256, (n, *sensor.shape), np.uint8)
-        if index in form.observations.uint8_sensors
+        if index in form.uint8_sensors
         else rng.uniform(-(len(sensor.shape) < 3), 1, (n, *sensor.shape)).astype(np.float32)
         for index, sensor in enumerate(spec.sensors)
     ]
 
 
-def check_shapes(network: Network, spec: BehaviorSpec, form: Format, memory_size: int) -> None:
+def check_shapes(
+    network: Network, spec: BehaviorSpec, form: BehaviorSpaces, memory_size: int
+) -> None:
     sensors = [torch.zeros(3, *sensor.shape) for sensor in spec.sensors]
-    output, memory = network(form.observations.pack(sensors, (3,)), torch.zeros(3, memory_size))
+    output, memory = network(form.pack(sensors, (3,)), torch.zeros(3, memory_size))
     mask = form.batch_mask(np.ones((1, sum(spec.actions.discrete_branches)), np.int8))
     assert mask is not None
     found = tuple(output.shape), tuple(memory.shape)
@@ -41,7 +43,11 @@ def check_shapes(network: Network, spec: BehaviorSpec, form: Format, memory_size
 
 
 def compare(
-    exported: OnnxPolicy, network: Network, spec: BehaviorSpec, form: Format, memory_size: int
+    exported: OnnxPolicy,
+    network: Network,
+    spec: BehaviorSpec,
+    form: BehaviorSpaces,
+    memory_size: int,
 ) -> None:
     """Play both on random observations, at several batch sizes, and carrying memory along."""
     rng = np.random.default_rng(0)
@@ -51,7 +57,7 @@ def compare(
             sensors = _sample_sensors(spec, form, n, rng)
             sensors = network.typical(sensors)
             allowed = _sample_mask(spec, n, rng, forbid=network.knows_masks)
-            live, memory = network.live(form.observations.pack(sensors, (n,)), allowed, memory)
+            live, memory = network.live(form.pack(sensors, (n,)), allowed, memory)
             first = np.full(n, step == 0)
             found = exported._act_on_sensors("", spec, sensors, allowed, np.arange(n), first)
             close = np.allclose(found.continuous, live.continuous, rtol=TOLERANCE, atol=TOLERANCE)

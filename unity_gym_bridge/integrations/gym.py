@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
+
+from typing_extensions import Unpack
 
 from unity_gym_bridge.core.arguments import check_choice
 from unity_gym_bridge.core.extras import needs_extra
 from unity_gym_bridge.envs.gym_spaces import to_gym_space
+from unity_gym_bridge.envs.members import ViewMembers
 from unity_gym_bridge.envs.single import UnityEnv
-from unity_gym_bridge.envs.view import ViewMembers, ViewOptions
+from unity_gym_bridge.envs.view import ViewOptions
+from unity_gym_bridge.runtime.builds import BuildLike
+from unity_gym_bridge.runtime.options import takes
 
 with needs_extra("gym"):
     import gym
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
 __all__ = ["make"]
 
 
+@takes(ViewOptions)
 def make(
-    build: Any,
+    build: BuildLike,
     *,
     api: Literal["0.21", "0.26"] | None = None,
     behavior: str | None = None,
@@ -33,7 +36,7 @@ def make(
         api: With "0.21", `reset` returns the observation and `step` four values, as in gym 0.21 to
             0.25. "0.26" has Gymnasium's signatures. By default, that of the installed gym.
         behavior: As for `ugb.make`.
-        **options: As for `ugb.make`.
+        **options
     """
     installed = tuple(map(int, gym.__version__.split(".")[:2]))
     default = "0.26" if installed >= (0, 26) else "0.21"

@@ -163,7 +163,7 @@ class RayCollector:
     ) -> None:
         workers = check_count("workers", workers)
         self._players = check_count("players", players)
-        self._next_seed = Settings(options, ViewOptions.__annotations__).seed
+        self._next_seed = Settings(options, ViewOptions).seed
         for name in ("port", "record"):
             if options.get(name) is not None:
                 raise ValueError(f"Workers cannot share one {name}. Leave out {name}=.")

@@ -12,48 +12,41 @@ import copy
 import re
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 from gymnasium import spaces
 from gymnasium.error import ResetNeeded
+from typing_extensions import Unpack
 
-from unity_gym_bridge.core.actions import Actions
 from unity_gym_bridge.core.arguments import check_count, check_flag
-from unity_gym_bridge.core.arrays import Array
+from unity_gym_bridge.core.errors import SceneMismatchError
 from unity_gym_bridge.core.extras import needs_extra
-from unity_gym_bridge.envs.named import News
-from unity_gym_bridge.envs.observations import Observation
-from unity_gym_bridge.envs.view import (
-    View,
-    ViewOptions,
-    agent_info,
-    many_behaviors,
-    reset_parameters,
-)
-from unity_gym_bridge.runtime.roster import Outcomes, Roster
-from unity_gym_bridge.runtime.seat import Until
+from unity_gym_bridge.envs.named import NamedAgents
+from unity_gym_bridge.envs.view import ViewOptions
+from unity_gym_bridge.runtime.batch import SlotTable
+from unity_gym_bridge.runtime.builds import BuildLike
+from unity_gym_bridge.runtime.options import takes
+from unity_gym_bridge.runtime.selection import Selection
 
 with needs_extra("ray"):
     from ray.rllib.env.multi_agent_env import MultiAgentEnv
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 __all__ = ["UnityMultiAgentEnv", "make", "policy_ids", "policy_mapping_fn"]
 
 _DEFAULT_LIVES = 8
 _SEEDS_PER_RUNNER = 1000
+# RLlib's checker would otherwise give every runner's player the seed 42.
+_DEFAULTS = {"images": "float", "reseed": "ignore"}
 
 _ByAgent = dict[Any, Any]
-_Place = tuple[Roster, int]
 
 # RLlib gives all envs of a runner the same context, so they tell each other apart here.
 _open_by_seed: weakref.WeakValueDictionary[int, UnityMultiAgentEnv] = weakref.WeakValueDictionary()
 
 
+@takes(ViewOptions, **_DEFAULTS)
 def make(
-    build: Any,
+    build: BuildLike,
     *,
     behavior: str | Sequence[str] | None = None,
     lives: int = _DEFAULT_LIVES,
@@ -69,8 +62,7 @@ def make(
         flatten_observations: Whether to join all sensors into one vector. By default a lone camera
             stays an image, and sensors without a camera are joined, as RLlib's default encoders
             need. False keeps a `Dict`, for your own RLModule.
-        **options: See docs/options.md. Here `images` defaults to "float". `reseed` defaults to
-            "ignore", since RLlib's checker would give every runner's player the seed 42.
+        **options
     """
     own = {"behavior": behavior, "lives": lives, "flatten_observations": flatten_observations}
     return UnityMultiAgentEnv({"build": build, **own, **options})
@@ -87,7 +79,7 @@ def policy_mapping_fn(agent_id: Any, episode: Any = None, **kwargs: Any) -> str:
     return policy_ids(agent_id.rpartition("_")[0]).pop()
 
 
-class UnityMultiAgentEnv(View, MultiAgentEnv):  # type: ignore[misc]
+class UnityMultiAgentEnv(NamedAgents, MultiAgentEnv):  # type: ignore[misc]
     """Shows only the agents that asked or ended, and calls each life "<behavior>_<number>".
 
     `env_config` holds "build" and any option of `make`. In RLlib, env j of runner i has the seed
@@ -104,8 +96,10 @@ class UnityMultiAgentEnv(View, MultiAgentEnv):  # type: ignore[misc]
         ... )
     """
 
+    _waiting_agents_carry_over = False  # RLlib takes an observation as a request for an action
+
     def __init__(self, env_config: Mapping[str, Any]) -> None:
-        options: Any = {"images": "float", "reseed": "ignore", **env_config}
+        options: Any = {**_DEFAULTS, **env_config}
         if "build" not in options:
             raise ValueError('Name the build, as in env_config={"build": "builds/MyGame"}.')
         if "players" in options:
@@ -124,21 +118,19 @@ class UnityMultiAgentEnv(View, MultiAgentEnv):  # type: ignore[misc]
             while seed in _open_by_seed:
                 seed += 1
             options["seed"] = self._runner_seed = seed
-        self._names: dict[str, list[str]] = {}
+        NamedAgents.__init__(self)
+        self._declared: dict[str, list[str]] = {}
+        self._unused: dict[str, list[str]] = {}
         self._flattened: set[str] = set()
         self.observation_spaces: _ByAgent = {}
         self.action_spaces: _ByAgent = {}
         self.agents: list[Any] = []
-        with self._opening(build, many_behaviors(behavior, options), 1, options):
-            for name in self._controlled():
+        with self._opening(build, Selection(behavior), 1, options):
+            for name in self.behaviors:
                 self._declare(name, lives, flatten)
-            self.metadata = self._render_metadata(self._names)
+            self.metadata = self._render_metadata()
         self.possible_agents = list(self.observation_spaces)
         MultiAgentEnv.__init__(self)
-        self._unused: dict[str, list[str]] = {}
-        self._named: dict[_Place, str] = {}  # every life that is under way
-        self._live: dict[str, _Place] = {}  # those of them that have asked in this episode
-        self._over = False
         if self._runner_seed is not None:
             _open_by_seed[self._runner_seed] = self
 
@@ -146,55 +138,33 @@ class UnityMultiAgentEnv(View, MultiAgentEnv):  # type: ignore[misc]
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[_ByAgent, _ByAgent]:
         """Carry on after an episode's end. Mid-episode, or with parameters, reset Unity."""
-        self._pool.reset(seed, reset_parameters(options), carry_on=self._over)
-        self._named, self._live, self._over = {}, {}, False
-        self._unused = {behavior: names[::-1] for behavior, names in self._names.items()}
-        self._pool.advance(Until.DECISION)
-        rosters = self._rosters()
-        if crowded := self._short_of_names(rosters):
-            self._pool.fail(
-                f"{crowded.behavior!r} has {len(crowded.open_slots)} agents at once, and RLlib was "
-                f"told of {len(self._names[crowded.behavior])} names. Declare the agents with "
-                "spec=ugb.inspect(build), or raise lives=."
-            )
-        obs, news = self._take_decisions(rosters)
-        for roster in rosters:
-            for slot in roster.asking.tolist():
-                # The last episode has taken the outcomes of those that it truncated.
-                if (agent := self._named[roster, slot]) not in obs:
-                    obs[agent] = self._observe(roster, roster.obs, slot)
-                    news[agent] = News(0.0, False, False, self._info(roster, slot, acting=True))
-        self.agents = list(self._live)
-        return obs, {agent: item.info for agent, item in news.items()}
+        infos = self._begin(seed, options)
+        self.agents = list(infos)
+        return {agent: self._show(agent) for agent in infos}, infos
 
     def step(
         self, action_dict: _ByAgent
     ) -> tuple[_ByAgent, _ByAgent, _ByAgent, _ByAgent, _ByAgent]:
         """Answer the agents that asked, and run to the next decision. Other actions are ignored."""
-        self._pool.require_running()
+        self._engine.require_ready()
         if not self._live:
             raise ResetNeeded('Call reset() before step(), and again when "__all__" is set.')
-        self._give(action_dict)
-        self._pool.advance(Until.ALL_ENDED)
-        rosters = self._rosters()
-        obs, news = self._take_ends(rosters)
-        # With nobody left RLlib closes its episode, and would not act for any successors.
-        self._over = not self._live or self._short_of_names(rosters) is not None
-        more_obs, more_news = self._cut(rosters) if self._over else self._take_decisions(rosters)
-        obs, news = obs | more_obs, news | more_news
-        self.agents = list({**self._live, **obs})  # RLlib's checker wants the ended ones too
-        rewards = {agent: item.reward for agent, item in news.items()}
-        terminateds = {agent: item.terminated for agent, item in news.items()}
-        truncateds = {agent: item.truncated for agent, item in news.items()}
+        self._send(action_dict)
+        steps = self._advance()
+        self.agents = list({**self._live, **steps})  # RLlib's checker wants the ended ones too
+        terminateds = {agent: one.terminated for agent, one in steps.items()}
+        truncateds = {agent: one.truncated for agent, one in steps.items()}
         cut_short = self._over and any(truncateds.values())
         if cut_short:
             truncateds = {agent: False for agent, flag in truncateds.items() if not flag}
         terminateds["__all__"], truncateds["__all__"] = self._over and not cut_short, cut_short
-        return obs, rewards, terminateds, truncateds, {a: item.info for a, item in news.items()}
-
-    def render(self) -> Array | None:
-        """In `rgb_array` mode, what the first agent with a camera sees."""
-        return self._first_frame()
+        return (
+            {agent: self._show(agent) for agent in steps},
+            {agent: one.reward for agent, one in steps.items()},
+            terminateds,
+            truncateds,
+            {agent: one.info for agent, one in steps.items()},
+        )
 
     def close(self) -> None:
         """End the player. Closing again does nothing."""
@@ -204,129 +174,52 @@ class UnityMultiAgentEnv(View, MultiAgentEnv):  # type: ignore[misc]
         super().close()
 
     def _declare(self, behavior: str, lives: int, flatten: bool | None) -> None:
-        observations, actions = self._format(behavior)
-        space = observations.space
-        if flatten is None and observations.has_camera and isinstance(space, spaces.Dict):
+        own = self._spaces(behavior)
+        space, has_camera = own.observation_space, own.camera is not None
+        if flatten is None and has_camera and isinstance(space, spaces.Dict):
             raise ValueError(
                 f"{behavior!r} has a camera beside other sensors ({list(space)}), which RLlib's "
                 "default encoders cannot take. Pass flatten_observations=True for one vector, or "
                 "flatten_observations=False to keep the Dict for your own RLModule."
             )
-        if flatten or (flatten is None and not observations.has_camera):
+        if flatten or (flatten is None and not has_camera):
             self._flattened.add(behavior)
             space = spaces.flatten_space(space)
-        seat, spec = self._pool.seats[0], self._pool.settings.spec
-        seen = self._pool.roster(seat, behavior).sanitizer.n_slots
-        agents = max(seen, spec.agents[behavior] if spec else 1)
-        names = self._names[behavior] = [f"{behavior}_{n}" for n in range(agents * lives)]
+        agents = max(self._engine.n_slots(behavior), self._declared_agents(behavior), 1)
+        names = self._declared[behavior] = [f"{behavior}_{n}" for n in range(agents * lives)]
         self.observation_spaces.update(dict.fromkeys(names, space))
-        self.action_spaces.update(dict.fromkeys(names, copy.deepcopy(actions.space)))
+        self.action_spaces.update(dict.fromkeys(names, copy.deepcopy(own.action_space)))
+        self._table(behavior, agents)
 
-    def _rosters(self) -> list[Roster]:
-        behaviors = self._controlled()
-        if late := [name for name in behaviors if name not in self._names]:
-            self._pool.fail(
-                f"The behaviors {late} appeared late, and RLlib needs every agent in advance. "
-                "Declare them with spec=ugb.inspect(build), or leave them out with behavior=."
+    def _table(self, behavior: str, slots: int) -> SlotTable:
+        if behavior not in self._declared:
+            raise SceneMismatchError(
+                f"The behavior {behavior!r} appeared late, and RLlib needs every agent in advance. "
+                "Declare it with spec=ugb.inspect(build), or leave it out with behavior=."
             )
-        return [self._pool.roster(self._pool.seats[0], name) for name in behaviors]
+        return super()._table(behavior, slots)
 
-    def _unnamed(self, roster: Roster) -> list[int]:
-        return [slot for slot in roster.open_slots.tolist() if (roster, slot) not in self._named]
+    def _start_naming(self, behavior: str, running: list[int]) -> None:
+        self._unused[behavior] = self._declared[behavior][::-1]
+        if not self._can_name(behavior, running):
+            raise SceneMismatchError(
+                f"{behavior!r} has {len(running)} agents at once, and RLlib was told of "
+                f"{len(self._declared[behavior])} names. Declare the agents with "
+                "spec=ugb.inspect(build), or raise lives=."
+            )
 
-    def _short_of_names(self, rosters: list[Roster]) -> Roster | None:
-        short = (r for r in rosters if len(self._unnamed(r)) > len(self._unused[r.behavior]))
-        return next(short, None)
+    def _can_name(self, behavior: str, slots: list[int]) -> bool:
+        return len(slots) <= len(self._unused[behavior])
 
-    def _give(self, actions: _ByAgent) -> None:
-        if not isinstance(actions, Mapping):
-            raise TypeError(f"step() takes a dict by agent; got {type(actions).__name__}.")
-        if unknown := [agent for agent in actions if agent not in self.action_spaces]:
-            raise ValueError(f"There are no agents {unknown}. Nothing was sent.")
-        checked = [
-            (roster, row, self._decode(roster, slot, actions))
-            for roster in self._rosters()
-            for row, slot in enumerate(roster.asking.tolist())
-        ]
-        for roster, row, action in checked:
-            roster.give(action, np.array([row]))
-        self._pool.count_ignored(len(actions) - len(checked))
+    def _new_name(self, behavior: str, slot: int) -> str:
+        return self._unused[behavior].pop()
 
-    def _decode(self, roster: Roster, slot: int, actions: _ByAgent) -> Actions:
-        agent = self._named[roster, slot]
-        if agent not in actions:
-            raise ValueError(f"{agent!r} asked for a decision but got no action. Nothing was sent.")
-        allowed = None if roster.allowed is None else roster.allowed[slot : slot + 1]
-        try:
-            return self._format(roster.behavior).actions.decode(actions[agent], (), allowed)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"The action for {agent!r} is unusable. {error}") from None
+    def _require_agent(self, agent: str) -> None:
+        if agent not in self.action_spaces:
+            raise ValueError(f"There is no agent {agent!r}. Nothing was sent.")
 
-    def _take_ends(self, rosters: list[Roster]) -> tuple[_ByAgent, dict[str, News]]:
-        obs, news = {}, {}
-        for roster in rosters:
-            for outcomes, truncated, last_obs, restarted in roster.take_ends():
-                for row, slot in enumerate(outcomes.slots.tolist()):
-                    agent = self._named.pop((roster, slot))
-                    self._live.pop(agent, None)
-                    obs[agent] = self._observe(roster, last_obs, row)
-                    news[agent] = self._news(roster, outcomes, row, bool(truncated[row]))
-                    news[agent].info["restarted"] = restarted
-        return obs, news
-
-    def _take_decisions(self, rosters: list[Roster]) -> tuple[_ByAgent, dict[str, News]]:
-        obs, news = {}, {}
-        for roster in rosters:
-            for slot in self._unnamed(roster):
-                self._named[roster, slot] = self._unused[roster.behavior].pop()
-            for slot in roster.asking.tolist():
-                self._live[self._named[roster, slot]] = roster, slot
-            if (outcomes := roster.take_decisions()) is not None:
-                for row, slot in enumerate(outcomes.slots.tolist()):
-                    agent = self._named[roster, slot]
-                    obs[agent] = self._observe(roster, roster.obs, slot)
-                    news[agent] = self._news(roster, outcomes, row)
-        return obs, news
-
-    def _cut(self, rosters: list[Roster]) -> tuple[_ByAgent, dict[str, News]]:
-        """Truncate the live agents. Newcomers' decisions stay where they are, for `reset`."""
-        obs, news = {}, {}
-        for agent, (roster, slot) in self._live.items():
-            obs[agent] = self._observe(roster, roster.obs, slot)
-            news[agent] = News(0.0, False, True, self._info(roster, slot, acting=False))
-        for roster in rosters:
-            slots = range(roster.sanitizer.n_slots)
-            live = np.array([self._named.get((roster, slot)) in self._live for slot in slots], bool)
-            if (outcomes := roster.take_decisions(live)) is not None:
-                for row, slot in enumerate(outcomes.slots.tolist()):
-                    news[self._named[roster, slot]] = self._news(roster, outcomes, row, True)
-            roster.abandon_outstanding()
-        self._live = {}
-        return obs, news
-
-    def _observe(self, roster: Roster, tables: list[Array], row: int) -> Observation:
-        observations = self._format(roster.behavior).observations
-        obs = observations.row(tables, row)
-        flatten = roster.behavior in self._flattened
-        return spaces.flatten(observations.space, obs) if flatten else obs
-
-    def _news(
-        self, roster: Roster, outcomes: Outcomes, row: int, truncated: bool | None = None
-    ) -> News:
-        """`truncated` is None for an agent that goes on."""
-        info = self._info(
-            roster,
-            outcomes.slots[row],
-            acting=truncated is None,
-            group_reward=outcomes.group_reward[row],
-            initial_reward=outcomes.initial_reward[row],
-        )
-        return News(float(outcomes.reward[row]), truncated is False, truncated is True, info)
-
-    def _info(self, roster: Roster, slot: int, *, acting: bool, **values: Any) -> dict[str, Any]:
-        mask = None
-        if roster.allowed is not None:
-            allowed = roster.allowed[slot]
-            form = self._format(roster.behavior).actions
-            mask = form.single_mask(allowed if acting else np.ones_like(allowed))
-        return agent_info(acting=acting, action_mask=mask, **values)
+    def _show(self, agent: str) -> Any:
+        behavior, obs = self._places[agent][0], self._observe(agent)
+        if behavior in self._flattened:
+            return spaces.flatten(self._spaces(behavior).observation_space, obs)
+        return obs

@@ -5,21 +5,26 @@ from __future__ import annotations
 import inspect
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
+from typing_extensions import Unpack
 
-from unity_gym_bridge.core.arrays import Array
+from unity_gym_bridge.core.arrays import Array, Observation
 from unity_gym_bridge.core.errors import warn
 from unity_gym_bridge.core.extras import needs_extra
-from unity_gym_bridge.envs.formats import Format, Formats
-from unity_gym_bridge.envs.observations import Observation
+from unity_gym_bridge.envs.members import ViewMembers
+from unity_gym_bridge.envs.spaces import rename_sensors, sensor_keys
+from unity_gym_bridge.envs.tally import EpisodeTally
 from unity_gym_bridge.envs.vector import UnityVectorEnv
-from unity_gym_bridge.envs.view import ViewMembers, ViewOptions
+from unity_gym_bridge.envs.view import ViewOptions
 from unity_gym_bridge.protocol.statistics import Stat
+from unity_gym_bridge.runtime.builds import BuildLike
+from unity_gym_bridge.runtime.options import takes
 
 with needs_extra("sb3"):
     import torch
@@ -28,9 +33,6 @@ with needs_extra("sb3"):
     from stable_baselines3.common.monitor import Monitor, ResultsWriter
     from stable_baselines3.common.vec_env import VecEnv
     from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 __all__ = ["StatsCallback", "UnityVecEnv", "as_policy", "make"]
 
@@ -47,8 +49,9 @@ _ACTION_SPACES: dict[str, tuple[type, ...]] = {
 }
 
 
+@takes(ViewOptions, flatten_actions=None)
 def make(
-    build: Any,
+    build: BuildLike,
     *,
     algorithm: type[BaseAlgorithm] | str | None = None,
     monitor_file: str | os.PathLike[str] | None = None,
@@ -71,7 +74,7 @@ def make(
         behavior: As for `make_vec`.
         agents: As for `make_vec`.
         uneven: As for `make_vec`. SB3 learns from a padded step as from any other.
-        **options: See docs/options.md.
+        **options
 
     Raises:
         ValueError: SB3, or this algorithm, cannot take the scene. The message says what would.
@@ -79,7 +82,7 @@ def make(
     name = None if algorithm is None else _algorithm_name(algorithm)
     if "autoreset_mode" in options:
         raise TypeError("Leave out autoreset_mode: a VecEnv always resets in the same step.")
-    view_type = UnityVectorEnv if "flatten_actions" in options else _FlatHybridView
+    view_type = _FlatHybridView if options.get("flatten_actions") is None else UnityVectorEnv
     view = view_type(
         build, players=players, behavior=behavior, agents=agents, uneven=uneven, **options
     )
@@ -109,18 +112,14 @@ class UnityVecEnv(ViewMembers, VecEnv):  # type: ignore[misc]
     def __init__(
         self, view: UnityVectorEnv, monitor_file: str | os.PathLike[str] | None = None
     ) -> None:
-        self.view, self.behavior = view, view.behavior
-        space = view.single_observation_space
-        self.sensor_keys: dict[str, str] = {}
-        if isinstance(space, spaces.Dict):
-            self.sensor_keys = _module_names(space.keys())
-            space = spaces.Dict([(self.sensor_keys[key], box) for key, box in space.items()])
+        self.view = view
+        self.sensor_keys = _module_names(view.single_observation_space)
+        space = rename_sensors(view.single_observation_space, self.sensor_keys)
         super().__init__(view.num_envs, space, view.single_action_space)
         self.metadata["render_fps"] = view.metadata["render_fps"]
         self._masks: Array | None = None
         self._actions: Any = None
-        self._returns = np.zeros(self.num_envs)
-        self._lengths = np.zeros(self.num_envs, np.int64)
+        self._tally = EpisodeTally(self.num_envs)
         self._opened_at = time.time()
         self._writer = None
         if monitor_file is not None:
@@ -137,9 +136,9 @@ class UnityVecEnv(ViewMembers, VecEnv):  # type: ignore[misc]
         obs, info = self.view.reset(seed=self._seeds[0], options=options)
         self._reset_seeds()
         self._reset_options()
-        self._returns[:] = self._lengths[:] = 0
+        self._tally.end(slice(None))
         self.reset_infos = self._take_info(info)
-        return _rename(obs, self.sensor_keys)
+        return rename_sensors(obs, self.sensor_keys)
 
     def step_async(self, actions: Array) -> None:
         self._actions = actions
@@ -147,7 +146,7 @@ class UnityVecEnv(ViewMembers, VecEnv):  # type: ignore[misc]
     def step_wait(self) -> VecEnvStepReturn:
         obs, rewards, terminated, truncated, info = self.view.step(self._actions)
         dones = terminated | truncated
-        self._returns += rewards
+        self._tally.add(slice(None), rewards)
         # Close the old episodes first: this step's initial reward belongs to the new ones.
         episodes = {row: self._close_episode(row) for row in np.flatnonzero(dones).tolist()}
         infos = self._take_info(info)
@@ -155,8 +154,10 @@ class UnityVecEnv(ViewMembers, VecEnv):  # type: ignore[misc]
             row_info["TimeLimit.truncated"] = cut_short
         for row, episode in episodes.items():
             infos[row]["episode"] = episode
-            infos[row]["terminal_observation"] = _rename(info["final_obs"][row], self.sensor_keys)
-        return _rename(obs, self.sensor_keys), rewards.astype(np.float32), dones, infos
+            infos[row]["terminal_observation"] = rename_sensors(
+                info["final_obs"][row], self.sensor_keys
+            )
+        return rename_sensors(obs, self.sensor_keys), rewards.astype(np.float32), dones, infos
 
     def close(self) -> None:
         """End the players. Closing again does nothing."""
@@ -197,18 +198,17 @@ class UnityVecEnv(ViewMembers, VecEnv):  # type: ignore[misc]
 
     def _take_info(self, info: dict[str, Any]) -> list[dict[str, Any]]:
         self._masks = info.get("action_mask")
-        self._returns += info["initial_reward"]
-        self._lengths += info["acting"]
+        self._tally.add(slice(None), info["initial_reward"], decisions=info["acting"])
         columns = [info[key].tolist() for key in _INFO_KEYS]
         return [dict(zip(_INFO_KEYS, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def _close_episode(self, row: int) -> dict[str, float]:
+        (total,), _, (length,) = self._tally.end(np.array([row]))
         episode = {
-            "r": float(self._returns[row]),
-            "l": int(self._lengths[row]),
+            "r": float(total),
+            "l": int(length),
             "t": round(time.time() - self._opened_at, 6),
         }
-        self._returns[row] = self._lengths[row] = 0
         if self._writer is not None:
             self._writer.write_row(episode)
         return episode
@@ -270,7 +270,7 @@ def as_policy(
 
     def policy(obs: Observation, mask: Array | None = None) -> Array:
         if isinstance(obs, dict):
-            obs = _rename(obs, _module_names(obs))
+            obs = rename_sensors(obs, _module_names(obs))
         if (normalizer := model.get_vec_normalize_env()) is not None:
             obs = normalizer.normalize_obs(obs)
         masks: dict[str, Any] = {"action_masks": mask} if takes_masks else {}
@@ -282,27 +282,12 @@ def as_policy(
 class _FlatHybridView(UnityVectorEnv):
     """Flattens only hybrid actions, which show only once the build is running."""
 
-    def _format(self, behavior: str) -> Format:
-        spec = self.behavior_specs[behavior]
-        if not spec.actions.continuous_size:
-            return super()._format(behavior)
-        formats = Formats(flatten_actions=True, float_images=self._pool.settings.float_images)
-        return formats.of(behavior, spec)
+    def _flattens(self, behavior: str) -> bool:
+        return self.behavior_specs[behavior].actions.continuous_size > 0
 
 
-def _module_names(keys: Iterable[str]) -> dict[str, str]:
-    names = {key: key for key in keys}
-    modules = torch.nn.ModuleDict()
-    for key in names:
-        name = key
-        while hasattr(modules, name) or (name != key and name in names.values()):
-            name += "_"
-        names[key] = name
-    return names
-
-
-def _rename(obs: Observation, keys: dict[str, str]) -> Observation:
-    return {keys[key]: value for key, value in obs.items()} if keys else obs
+def _module_names(obs: Any) -> dict[str, str]:
+    return sensor_keys(obs, partial(hasattr, torch.nn.ModuleDict()))
 
 
 def _algorithm_name(algorithm: type | str) -> str:

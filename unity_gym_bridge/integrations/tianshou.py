@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 from gymnasium.vector.utils import create_empty_array
+from typing_extensions import Unpack
 
 from unity_gym_bridge.core.arguments import check_flag
 from unity_gym_bridge.core.arrays import Array, BoolArray
 from unity_gym_bridge.core.extras import needs_extra
-from unity_gym_bridge.envs.vector import UnityVectorEnv, make_vec
-from unity_gym_bridge.envs.view import ViewMembers
+from unity_gym_bridge.envs.members import ViewMembers
+from unity_gym_bridge.envs.spaces import rename_sensors, sensor_keys
+from unity_gym_bridge.envs.vector import UnityVectorEnv, VectorOptions, hold_ended_rows, make_vec
+from unity_gym_bridge.runtime.builds import BuildLike
 from unity_gym_bridge.runtime.counts import Counts
+from unity_gym_bridge.runtime.options import takes
 
 with needs_extra("tianshou"):
     from tianshou.data import Batch, to_numpy
@@ -23,8 +27,13 @@ with needs_extra("tianshou"):
 __all__ = ["UnityTianshouEnv", "make"]
 
 
-def make(
-    build: Any, *, masks: bool = True, flatten_actions: bool = True, **options: Any
+@takes(VectorOptions)
+def make(  # type: ignore[misc]
+    build: BuildLike,
+    *,
+    masks: bool = True,
+    flatten_actions: bool = True,
+    **options: Unpack[VectorOptions],
 ) -> UnityTianshouEnv:
     """Launch a build for Tianshou's `Collector`.
 
@@ -33,12 +42,13 @@ def make(
         masks: With `Discrete` actions, observe `{"obs", "mask"}`, as the DQN family expects. Turn
             it off for other algorithms; the mask stays in `info["action_mask"]`.
         flatten_actions: On by default, since Tianshou's policies return one array.
-        **options: As for `make_vec`, except `autoreset_mode`.
+        **options
     """
     masks = check_flag("masks", masks)
     if "autoreset_mode" in options:
         raise ValueError("Tianshou resets ended rows itself. Leave autoreset_mode out.")
-    view = make_vec(build, autoreset_mode="disabled", flatten_actions=flatten_actions, **options)
+    options["flatten_actions"] = flatten_actions
+    view = make_vec(build, **options)
     if isinstance(view.single_action_space, spaces.Dict):
         view.close()
         raise ValueError(
@@ -68,10 +78,10 @@ class UnityTianshouEnv(ViewMembers):
     def __init__(self, view: UnityVectorEnv, *, masks: bool) -> None:
         self.view, self.env_num = view, view.num_envs
         observed, self.single_action_space = view.single_observation_space, view.single_action_space
-        self.sensor_keys: dict[str, str] = {}
-        if isinstance(observed, spaces.Dict):
-            self.sensor_keys = _batch_keys(observed.keys())
-            observed = spaces.Dict([(self.sensor_keys[key], box) for key, box in observed.items()])
+        hold_ended_rows(view)
+        # Policies give "obs" and "mask" a meaning, and a Batch mixes up keys and its attributes.
+        self.sensor_keys = sensor_keys(observed, partial(hasattr, Batch(obs=0, mask=0)))
+        observed = rename_sensors(observed, self.sensor_keys)
         self._next_seed: int | None = None
         self._masks = False
         has_branches = view.behavior_specs[view.behavior].actions.discrete_branches
@@ -144,6 +154,10 @@ class UnityTianshouEnv(ViewMembers):
         """In `rgb_array` mode, the first camera's frame for each row."""
         return self.view.render()
 
+    def close(self) -> None:
+        """End the players. Closing again does nothing."""
+        self.view.close()
+
     def _choose(self, ids: Any) -> tuple[Array, BoolArray]:
         rows = np.arange(self.env_num) if ids is None else np.atleast_1d(ids)
         chosen = np.zeros(self.env_num, np.bool_)
@@ -174,24 +188,11 @@ class UnityTianshouEnv(ViewMembers):
         return actions
 
     def _show(self, obs: Any, info: dict[str, Any], rows: Array) -> tuple[Array, Array]:
-        if self.sensor_keys:
-            obs = {self.sensor_keys[key]: values for key, values in obs.items()}
+        obs = rename_sensors(obs, self.sensor_keys)
         if self._masks:
             obs = {"obs": obs, "mask": info["action_mask"]}
         public = {key: value for key, value in info.items() if not key.startswith("_")}
         return _by_row(obs, rows), _by_row({**public, "env_id": np.arange(self.env_num)}, rows)
-
-
-def _batch_keys(keys: Iterable[str]) -> dict[str, str]:
-    """Policies give "obs" and "mask" a meaning, and a `Batch` mixes up keys and its attributes."""
-    names = {key: key for key in keys}
-    reserved = Batch(obs=0, mask=0)
-    for key in names:
-        name = key
-        while hasattr(reserved, name) or (name != key and name in names.values()):
-            name += "_"
-        names[key] = name
-    return names
 
 
 def _by_row(batch: Any, rows: Array) -> Array:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from typing_extensions import Unpack
 
 from unity_gym_bridge.core.extras import needs_extra
-from unity_gym_bridge.envs.vector import UnityVectorEnv, make_vec
-from unity_gym_bridge.envs.view import ViewMembers
+from unity_gym_bridge.envs.members import ViewMembers
+from unity_gym_bridge.envs.spaces import rename_sensors, sensor_keys
+from unity_gym_bridge.envs.vector import UnityVectorEnv, VectorOptions, hold_ended_rows, make_vec
+from unity_gym_bridge.runtime.builds import BuildLike
+from unity_gym_bridge.runtime.options import takes
 
 with needs_extra("torchrl"):
     import torch
@@ -20,6 +23,7 @@ with needs_extra("torchrl"):
 
 __all__ = ["UnityTorchRLEnv", "make"]
 
+_RESERVED_KEYS = ("shape", "device", "dtype", "space")  # a Composite refuses these
 _INFO_TYPES = {
     "acting": torch.bool,
     "restarted": torch.bool,
@@ -28,17 +32,21 @@ _INFO_TYPES = {
 }
 
 
-def make(build: Any, *, flatten_actions: bool = True, **options: Any) -> UnityTorchRLEnv:
+@takes(VectorOptions)
+def make(  # type: ignore[misc]
+    build: BuildLike, *, flatten_actions: bool = True, **options: Unpack[VectorOptions]
+) -> UnityTorchRLEnv:
     """Launch a build as a TorchRL env whose batch size is the number of agents.
 
     Args:
         build: The path of a Unity build, "editor", "mock:NAME" or a mock scene.
         flatten_actions: On by default, so that the action is one tensor that its mask fits.
-        **options: As for `make_vec`, except `autoreset_mode`.
+        **options
     """
     if "autoreset_mode" in options:
         raise ValueError("TorchRL resets ended rows itself. Leave autoreset_mode out.")
-    view = make_vec(build, autoreset_mode="disabled", flatten_actions=flatten_actions, **options)
+    options["flatten_actions"] = flatten_actions
+    view = make_vec(build, **options)
     try:
         return UnityTorchRLEnv(view)
     except BaseException:
@@ -63,11 +71,10 @@ class UnityTorchRLEnv(EnvBase, ViewMembers):
         super().__init__(batch_size=torch.Size([rows]))
         self.view = view
         self._next_seed: int | None = None
+        hold_ended_rows(view)
         observed = view.single_observation_space
-        self.sensor_keys: dict[str, str] = {}
-        if isinstance(observed, spaces.Dict):
-            self.sensor_keys = {key: _spec_key(key, observed.keys()) for key in observed}
-            observed = spaces.Dict([(self.sensor_keys[key], box) for key, box in observed.items()])
+        self.sensor_keys = sensor_keys(observed, _RESERVED_KEYS.__contains__)
+        observed = rename_sensors(observed, self.sensor_keys)
         shown = Composite(observation=_spec(observed))
         for key, dtype in _INFO_TYPES.items():
             shown[key] = Binary(1, dtype=dtype) if dtype is torch.bool else Unbounded((1,))
@@ -81,18 +88,18 @@ class UnityTorchRLEnv(EnvBase, ViewMembers):
         self.reward_spec = Unbounded((rows, 1))
         flags = {key: Binary(1, dtype=torch.bool) for key in ("done", "terminated", "truncated")}
         self.full_done_spec = Composite(flags).expand(rows)
-        self.is_closed = False
 
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return EnvBase.__getattr__(self, name)
-        except AttributeError:
-            return ViewMembers.__getattr__(self, name)
+    @property
+    def is_closed(self) -> bool:
+        return "view" in vars(self) and self.closed
+
+    @is_closed.setter
+    def is_closed(self, value: bool) -> None:
+        """EnvBase assigns to it, but the view knows better."""
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         """End the players. Closing again does nothing."""
         self.view.close()
-        self.is_closed = True
 
     def _set_seed(self, seed: int | None) -> None:
         self._next_seed = seed
@@ -120,8 +127,7 @@ class UnityTorchRLEnv(EnvBase, ViewMembers):
 
     def _show(self, obs: Any, info: dict[str, Any]) -> TensorDictBase:
         shown: dict[Any, Any] = {key: _column(info[key], kind) for key, kind in _INFO_TYPES.items()}
-        if self.sensor_keys:
-            obs = {self.sensor_keys[key]: values for key, values in obs.items()}
+        obs = rename_sensors(obs, self.sensor_keys)
         if "action_mask" in info:
             shown["action_mask"] = info["action_mask"].astype(np.bool_)
         return TensorDict({"observation": obs, **shown}, self.batch_size, device=self.device)
@@ -129,13 +135,6 @@ class UnityTorchRLEnv(EnvBase, ViewMembers):
 
 def _column(values: Any, dtype: torch.dtype) -> torch.Tensor:
     return torch.as_tensor(values[:, None], dtype=dtype)
-
-
-def _spec_key(key: str, taken: Collection[str]) -> str:
-    if key in ("shape", "device", "dtype", "space"):  # a Composite refuses these
-        while key in taken:
-            key += "_"
-    return key
 
 
 def _spec(space: spaces.Space[Any]) -> Any:

@@ -26,7 +26,7 @@ from unity_gym_bridge.core.step_result import BatchedStepResult
 from unity_gym_bridge.protocol.columns import ColumnDecoder
 from unity_gym_bridge.protocol.decoding import decode_records, decode_spec
 from unity_gym_bridge.protocol.encoding import encode_actions, pad_terminals
-from unity_gym_bridge.protocol.engine import TRAINER_SETTINGS, check_engine
+from unity_gym_bridge.protocol.engine_settings import TRAINER_SETTINGS, check_engine
 from unity_gym_bridge.protocol.generated import mlagents_wire_pb2 as wire
 from unity_gym_bridge.protocol.layout import ImageLayout
 from unity_gym_bridge.protocol.nonfinite import FiniteGuard

@@ -79,6 +79,9 @@ class MultiRange:
 Sampler: TypeAlias = Uniform | Gaussian | MultiRange
 
 
+Parameters = Mapping[str, float | Sampler]
+
+
 def check_parameters(values: Mapping[str, Any]) -> dict[str, float | Sampler]:
     """Return a new dict of floats and samplers, or raise `ValueError` or `TypeError`."""
     if not isinstance(values, Mapping):

@@ -17,10 +17,12 @@ from unity_gym_bridge.core.errors import (
 from unity_gym_bridge.core.limits import DEFAULT_LIMITS, Limits
 from unity_gym_bridge.protocol.generated import mlagents_wire_pb2 as wire
 from unity_gym_bridge.recordings.traffic import (
+    BATCH,
     EXIT,
     FROM_PYTHON,
     FROM_UNITY,
     LAUNCH,
+    POOL,
     Record,
     TrafficReader,
 )
@@ -60,12 +62,31 @@ class Playback:
                 f"or make_pool() with players={reader.players}."
             )
         self.seed, self.version = reader.seed, reader.version
+        self._has_batch_records = players > 1 and self.version > 1
         self.tracks: dict[int, _Track] = {}
 
     def open(self, player: int) -> Transport:
+        return _PlaybackTransport(self, self._track(player))
+
+    def end_batch(self) -> bool:
+        """Whether a pool has now gathered all that it gathered in the recorded run."""
+        if self._has_batch_records and (track := self._track(POOL)).peek() is not None:
+            if self.is_ahead(track):
+                return False
+            track.take(BATCH)
+            self.progress += 1
+        return True
+
+    def is_ahead(self, track: _Track) -> bool:
+        """Whether something else happened before this track's next record, and has not yet."""
+        turn = math.inf if (own := track.upcoming()) is None else own.number
+        upcoming = [other.upcoming() for other in self.tracks.values()]
+        return any(record is not None and record.number < turn for record in upcoming)
+
+    def _track(self, player: int) -> _Track:
         if player not in self.tracks:
             self.tracks[player] = _Track(self.path, player, self._limits)
-        return _PlaybackTransport(self, self.tracks[player])
+        return self.tracks[player]
 
     def close(self) -> None:
         for track in self.tracks.values():
@@ -104,11 +125,18 @@ class _Track:
             self._answered, self.recorded_answer = False, self.take(FROM_PYTHON)
         return self.peek()
 
-    def next_greeting(self) -> bytes | None:
-        """Skip to the next launch that got as far as a greeting."""
+    def next_launch(self) -> bool:
+        """Skip to just after the next launch, and say whether there is one."""
         while (record := self.upcoming()) is not None:
             self.take(record.kind)
-            if record.kind == LAUNCH and (greeting := self.take(FROM_UNITY)) is not None:
+            if record.kind == LAUNCH:
+                return True
+        return False
+
+    def next_greeting(self) -> bytes | None:
+        """Skip to the next launch that got as far as a greeting."""
+        while self.next_launch():
+            if (greeting := self.take(FROM_UNITY)) is not None:
                 return greeting
         return None
 
@@ -128,16 +156,22 @@ class _PlaybackTransport(Transport):
         self._answers = 0
         self._refused_at = -1
         self._greeted = False
+        track.next_launch()
+        playback.progress += 1
 
     def receive(self, timeout: float | None) -> bytes | None:
-        if not self._greeted:
-            self._greeted = True
-            return self._require(self._track.next_greeting(), "has no further launch of a player")
         self._check_answer()
         if self._must_wait():
             return None
         self._playback.progress += 1
-        self._repeat_failure()
+        if not self._greeted:
+            self._greeted = True
+            self._repeat_exit()
+            greeting = self._track.take(FROM_UNITY) or self._track.next_greeting()
+            return self._require(greeting, "has no further launch of a player")
+        self._repeat_exit()
+        if (record := self._track.peek()) is not None and record.kind == LAUNCH:
+            raise PlayerTimeoutError(f"The recorded player did not answer {self._place()}.")
         return self._require(self._track.take(FROM_UNITY), f"ends {self._place()}")
 
     def send(self, message: bytes) -> None:
@@ -154,21 +188,17 @@ class _PlaybackTransport(Transport):
 
     def _must_wait(self) -> bool:
         """Keep the recorded order among players, unless the caller is stuck on this one."""
-        playback, own = self._playback, self._track.peek()
-        upcoming = (track.upcoming() for track in playback.tracks.values())
-        if self._refused_at == playback.progress:
-            return False
-        self._refused_at = playback.progress
-        turn = math.inf if own is None else own.number
-        return any(record is not None and record.number < turn for record in upcoming)
+        stuck, self._refused_at = (
+            self._refused_at == self._playback.progress,
+            self._playback.progress,
+        )
+        return not stuck and self._playback.is_ahead(self._track)
 
-    def _repeat_failure(self) -> None:
+    def _repeat_exit(self) -> None:
         if (report := self._track.take(EXIT)) is not None:
             code, _, text = report.decode(errors="replace").partition("\n")
             known = re.fullmatch(r"-?[0-9]{1,10}", code)
             raise PlayerExitedError(f"As recorded: {text}", int(code) if known else None)
-        if (record := self._track.peek()) is not None and record.kind == LAUNCH:
-            raise PlayerTimeoutError(f"The recorded player did not answer {self._place()}.")
 
     def _place(self) -> str:
         # The first two answers belong to the handshake.

@@ -13,7 +13,11 @@ class RecordingTransport(Transport):
     def __init__(self, inner: Transport, writer: TrafficWriter, player: int) -> None:
         self._inner, self._writer, self._player = inner, writer, player
         self.logs = inner.logs
-        writer.write(LAUNCH, player)
+        try:
+            writer.write(LAUNCH, player)
+        except BaseException:
+            inner.close()
+            raise
 
     @property
     def waitable(self) -> Any | None:

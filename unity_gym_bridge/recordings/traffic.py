@@ -8,20 +8,27 @@ Format version 2, little-endian:
 
     record:   1 byte kind, uint16 player, uint32 length, uint32 CRC-32 of the rest, the payload
 
-The kinds are S (first, the run's seed as a uint32, with the number of players as its player), L (a
-player is launched), U (a message from Unity), P (Python's answer) and X (the player is gone: its
-exit code or nothing, a line end and the error's text, in UTF-8).
+The kinds:
 
-Version 1 has the same layout. In its runs, parameters and side-channel messages that were queued
-did not make `reset()` reset Unity, so its playback keeps to that rule.
+    S   first: the run's seed as a uint32, with the number of players in place of the player
+    L   a player is launched
+    U   a message from Unity
+    P   Python's answer
+    X   the player is gone: its exit code or nothing, a line end and the error's text, in UTF-8
+    B   a pool of several players has returned what came before; the player is 65535
+
+Version 1 lacks B. In its runs, parameters and side-channel messages that were queued did
+not make `reset()` reset Unity, so its playback keeps to that rule.
 """
 
 from __future__ import annotations
 
 import gzip
+import itertools
 import os
 import struct
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,7 +36,8 @@ from unity_gym_bridge.core.errors import FileFormatError
 from unity_gym_bridge.core.limits import DEFAULT_LIMITS, Limits, enforce
 
 FORMAT_VERSION = 2
-START, LAUNCH, FROM_UNITY, FROM_PYTHON, EXIT = b"S", b"L", b"U", b"P", b"X"
+START, LAUNCH, FROM_UNITY, FROM_PYTHON, EXIT, BATCH = b"S", b"L", b"U", b"P", b"X", b"B"
+POOL = 0xFFFF
 
 MAGIC = b"UGBREC\r\n"
 _VERSION = struct.Struct("<H")
@@ -48,7 +56,7 @@ class Record(NamedTuple):
 
 
 class TrafficWriter:
-    """Creates the file, and refuses to replace one."""
+    """Creates the file, and refuses to replace one. An interrupt cannot tear a record."""
 
     def __init__(
         self, path: Path, *, seed: int, players: int, version: int = FORMAT_VERSION
@@ -61,34 +69,50 @@ class TrafficWriter:
             raise FileExistsError(
                 f"record= names {path}, which exists. Choose another name."
             ) from None
-        self._file.write(MAGIC + _VERSION.pack(version))
         # Not a GzipFile, which would also finish the stream when a forked child drops it.
         self._gzip = zlib.compressobj(level=1, wbits=16 + zlib.MAX_WBITS)
+        self._ending = map(self._gzip.flush, [zlib.Z_FINISH])  # yields only once
+        # The size of what is safely written, and the bytes that come next.
+        self._tail = 0, [MAGIC + _VERSION.pack(version)]
         self._has_messages = False
         self.write(START, players, _UINT32.pack(seed))
 
     def write(self, kind: bytes, player: int, payload: bytes = b"") -> None:
-        if os.getpid() != self._owner:
+        if os.getpid() != self._owner or self._file.closed:
             return
         head = _HEAD.pack(kind, player, len(payload))
-        checksum = _UINT32.pack(zlib.crc32(payload, zlib.crc32(head)))
-        self._put(
-            self._gzip.compress(head + checksum + payload) + self._gzip.flush(zlib.Z_SYNC_FLUSH)
-        )
+        record = head + _UINT32.pack(zlib.crc32(payload, zlib.crc32(head))) + payload
         self._has_messages |= kind == FROM_UNITY
+        compressed = map(self._gzip.compress, [record]), map(self._gzip.flush, [zlib.Z_SYNC_FLUSH])
+        self._append(itertools.chain(*compressed))
 
     def close(self) -> None:
         """Finish the file. If no player ever spoke, remove it, so that the name stays free."""
         if self._file.closed or os.getpid() != self._owner:
             return
-        with self._file:
-            self._put(self._gzip.flush())
+        self._append(self._ending)
+        self._file.close()
         if not self._has_messages:
             self._path.unlink(missing_ok=True)
 
-    def _put(self, data: bytes) -> None:
-        while data:
-            data = data[self._file.write(data) :]
+    def _append(self, chunks: Iterator[bytes]) -> None:
+        size, unwritten = self._tail
+        # One call into C compresses and keeps the result, so no KeyboardInterrupt falls in between.
+        # What an interrupt leaves half written, the next call writes again in the same place.
+        unwritten.extend(chunks)
+        data = memoryview(b"".join(unwritten))
+        try:
+            self._file.seek(size)
+            while data:
+                data = data[self._file.write(data) :]
+        except OSError as error:
+            self._file.close()
+            problem = (
+                f"{error.strerror}. Recording has stopped, and plays up to its last whole message. "
+                "Free some space, or choose another place with record="
+            )
+            raise OSError(error.errno, problem, str(self._path)) from error
+        self._tail = size + sum(map(len, unwritten)), []
 
 
 class TrafficReader:

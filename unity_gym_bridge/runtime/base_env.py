@@ -28,6 +28,14 @@ def is_base_env(build: Any) -> bool:
     return not isinstance(build, type) and all(hasattr(build, name) for name in members)
 
 
+def has_queued(env: Any) -> bool:
+    """Whether any of the env's own side channels holds a message."""
+    manager = getattr(env, "_side_channel_manager", None)
+    return manager is not None and any(
+        c.message_queue for c in manager._side_channels_dict.values()
+    )
+
+
 class _Tap:
     """Keeps what the game writes to one channel, and passes it to the env's own listener."""
 

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from unity_gym_bridge.core.errors import LaunchError, warn
-from unity_gym_bridge.protocol.engine import check_engine, with_defaults
+from unity_gym_bridge.protocol.engine_settings import check_engine, with_defaults
 from unity_gym_bridge.recordings.playback import Playback
 from unity_gym_bridge.recordings.recorder import RecordingTransport
-from unity_gym_bridge.recordings.traffic import FORMAT_VERSION, MAGIC, TrafficWriter
-from unity_gym_bridge.runtime.base_env import BaseEnvTransport, is_base_env
+from unity_gym_bridge.recordings.traffic import BATCH, FORMAT_VERSION, MAGIC, POOL, TrafficWriter
+from unity_gym_bridge.runtime.base_env import BaseEnvTransport, has_queued, is_base_env
 from unity_gym_bridge.runtime.options import SEED_RANGE, Settings
 from unity_gym_bridge.transport import stages
 from unity_gym_bridge.transport.base import Transport
@@ -29,6 +30,18 @@ EDITOR_PORT = 5004
 _EDITOR_MAX_TIME_SCALE = 100
 
 
+class _MockScene(Protocol):
+    def start(self) -> None: ...
+
+
+class _BaseEnv(Protocol):
+    def get_steps(self, behavior_name: Any) -> Any: ...
+
+
+# A path, "editor", "mock:NAME", "playback:FILE", a mock scene or an open mlagents_envs environment.
+BuildLike = str | os.PathLike[str] | _MockScene | type[_MockScene] | _BaseEnv
+
+
 @dataclass(frozen=True)
 class Build:
     """A source of players.
@@ -36,21 +49,34 @@ class Build:
     Attributes:
         open: Starts the player with this index, without waiting for it.
         started_by_user: Whether we only wait for the player. We then cannot relaunch it for a new
-            seed, choose its graphics, or know how long it will take to connect.
+            seed, choose its graphics, or know how long it will take to connect or be paused.
         close: Frees what outlasts the players.
+        outlives_timeout: Whether to leave even a player that we launched running at a timeout.
+        has_queued: Whether side-channel messages wait that we did not queue.
+        end_batch: Called when a pool could return what it has, and says whether it may. A recording
+            notes the place, so that its playback can say the same.
         recording_format: The format whose reset rule applies; older only for a playback.
     """
 
     open: Callable[[int], Transport]
     started_by_user: bool = False
     close: Callable[[], None] = lambda: None
+    outlives_timeout: bool = False
+    has_queued: Callable[[], bool] = lambda: False
+    end_batch: Callable[[], bool] = lambda: True
     recording_format: int = FORMAT_VERSION
 
 
-def resolve_build(build: Any, settings: Settings, players: int = 1) -> Build:
-    """Find what `build` names, so that a wrong one fails before anything starts."""
+def resolve_build(build: BuildLike | Build, settings: Settings, players: int = 1) -> Build:
+    """Find what `build` names, so that a wrong one fails before anything starts.
+
+    This also settles the defaults in `settings` that depend on the kind of build.
+    """
     source = _source(build, settings, players)
     stages.passed("find")
+    if source.started_by_user:
+        for limit in {"timeout", "connect_timeout"} - settings.given:
+            setattr(settings, limit, math.inf)
     if settings.record is None:
         return source
     writer = TrafficWriter(
@@ -64,12 +90,14 @@ def resolve_build(build: Any, settings: Settings, players: int = 1) -> Build:
         source.close()
         writer.close()
 
-    return Build(
-        lambda index: RecordingTransport(source.open(index), writer, index),
-        source.started_by_user,
-        close,
-        source.recording_format,
-    )
+    def end_batch() -> bool:
+        if (ends := source.end_batch()) and players > 1:
+            writer.write(BATCH, POOL)
+        return ends
+
+    fields = {**vars(source), "close": close, "end_batch": end_batch}
+    fields["open"] = lambda index: RecordingTransport(source.open(index), writer, index)
+    return Build(**{name: fields[name] for name in Build.__annotations__})
 
 
 def _source(build: Any, settings: Settings, players: int) -> Build:
@@ -85,9 +113,14 @@ def _source(build: Any, settings: Settings, players: int) -> Build:
             on_mismatch=settings.on_mismatch,
             limits=settings.limits,
         )
-        if not settings.seed_was_given:
+        if "seed" not in settings.given:
             settings.seed = playback.seed
-        return Build(playback.open, close=playback.close, recording_format=playback.version)
+        return Build(
+            playback.open,
+            close=playback.close,
+            end_batch=playback.end_batch,
+            recording_format=playback.version,
+        )
     if is_base_env(build):
         return _base_env(build, settings)
     if (scene := mock_scene(build)) is not None:
@@ -172,7 +205,7 @@ def _base_env(env: Any, settings: Settings) -> Build:
             )
         return BaseEnvTransport(unused.pop())
 
-    return Build(take, started_by_user=True)
+    return Build(take, started_by_user=True, has_queued=lambda: has_queued(env))
 
 
 def _editor(settings: Settings) -> Build:
@@ -186,15 +219,18 @@ def _editor(settings: Settings) -> Build:
 
     def listen(index: int) -> Transport:
         port = (settings.port or EDITOR_PORT) + index
-        limit = settings.connect_timeout
-        wait = "without a time limit" if limit is None else f"for up to {limit:g} s"
-        print(
-            f"Waiting {wait} for Unity on port {port}. Press Play in the Editor, or start a "
-            f"player with --mlagents-port {port}.",
-            file=sys.stderr,
-        )
-        return GrpcTransport(
+        transport = GrpcTransport(
             None, host=settings.host, port=port, message_bytes=settings.limits.message_bytes
         )
+        limit = settings.connect_timeout
+        wait = "without a time limit" if limit == math.inf else f"for up to {limit:g} s"
+        # Unity tries the port only once, so Play must not be pressed before it is open.
+        if transport.await_listening():
+            print(
+                f"Waiting {wait} for Unity on port {port}. Press Play in the Editor, or start a "
+                f"player with --mlagents-port {port}.",
+                file=sys.stderr,
+            )
+        return transport
 
     return Build(listen, started_by_user=True)

@@ -1,8 +1,9 @@
-"""The books that show that no action or reward vanished."""
+"""Where every action and reward has gone."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
 
 
 @dataclass(slots=True)
@@ -42,3 +43,24 @@ class Counts:
     reward_dropped: float = 0.0
     terminals_dropped: int = 0
     restarts: int = 0
+
+
+class Counter:
+    """Running `Counts`, which an interrupt cannot leave half changed."""
+
+    def __init__(self) -> None:
+        self.totals = asdict(Counts())
+
+    def add(self, **changes: float) -> None:
+        """Make all of these changes, or none. They must keep the two sums true."""
+        totals = self.totals.copy()
+        for name, change in changes.items():
+            totals[name] += change
+        self.totals = totals
+
+
+def sum_counts(counters: Iterable[Counter]) -> Counts:
+    total = Counter()
+    for counter in counters:
+        total.add(**counter.totals)
+    return Counts(**total.totals)

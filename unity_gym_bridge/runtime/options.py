@@ -1,115 +1,185 @@
-"""The options that every entry point takes, checked before anything is launched."""
-
-from __future__ import annotations
+"""The options that every entry point takes: their one definition, and their checks."""
 
 import difflib
+import inspect
 import math
 import os
 import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict, TypeVar, get_args
 
 from unity_gym_bridge.core.arguments import check_choice, check_count, check_flag, check_seconds
 from unity_gym_bridge.core.errors import warn
-from unity_gym_bridge.core.limits import Limits
+from unity_gym_bridge.core.limits import Limits, check_limits
 from unity_gym_bridge.core.scene_spec import SceneSpec
-from unity_gym_bridge.protocol.engine import check_engine, with_defaults
-from unity_gym_bridge.protocol.parameters import Sampler, check_parameters
+from unity_gym_bridge.protocol.engine_settings import TRAINER_SETTINGS, check_engine, with_defaults
+from unity_gym_bridge.protocol.parameters import Parameters, check_parameters
 from unity_gym_bridge.protocol.side_channels import check_side_channels
 
 SEED_RANGE = 2**31
 
-Parameters = Mapping[str, float | Sampler]
+_Path = str | os.PathLike[str]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Option(NamedTuple):
+    """An option's default and its line in `help()`."""
+
+    default: Any
+    summary: str
 
 
 class PlayerOptions(TypedDict, total=False):
-    """Keyword arguments about the player. docs/options.md explains each."""
+    """The keyword arguments about the player, which everything that opens a build takes."""
 
-    seed: int | None
-    reseed: Literal["relaunch", "ignore"]
-    port: int | None
-    host: str | None
-    timeout: float | None
-    connect_timeout: float | None
-    args: Sequence[str | os.PathLike[str]]
-    launcher: Sequence[str | os.PathLike[str]]
-    log_dir: str | os.PathLike[str] | None
-    port_flags: Sequence[str]
-    graphics: bool
-    time_scale: float | None
-    engine: Mapping[str, float | None] | None
-    num_areas: int
-    parameters: Parameters | None
-    side_channels: Sequence[Any] | Callable[[], Sequence[Any]] | None
-    max_restarts: int
-    game_errors: Literal["warn", "raise", "ignore"]
-    limits: Limits | None
-    nonfinite: Literal["raise", "replace"]
-    spec: SceneSpec | str | os.PathLike[str] | None
-    image_order: Literal["hwc", "chw"] | None
-    images: Literal["uint8", "float"]
-    record: str | os.PathLike[str] | None
-    on_mismatch: Literal["raise", "warn", "ignore"]
+    seed: Annotated[int | None, Option(None, "Unity's; player i gets seed + i. Random if None.")]
+    reseed: Annotated[
+        Literal["relaunch", "ignore"],
+        Option("relaunch", 'With "ignore", reset(seed=...) keeps the running player.'),
+    ]
+    graphics: Annotated[bool, Option(False, "Open a window and render. Cameras need this.")]
+    time_scale: Annotated[
+        float | None,
+        Option(TRAINER_SETTINGS["time_scale"], "Game speed: 1 is real time, None the game's own."),
+    ]
+    engine: Annotated[
+        Mapping[str, float | None] | None,
+        Option(None, f"Overrides any of {', '.join(TRAINER_SETTINGS)}; None sends nothing."),
+    ]
+    num_areas: Annotated[int, Option(1, "Training areas, for a game that replicates them.")]
+    parameters: Annotated[
+        Parameters | None, Option(None, "Environment parameters: numbers or samplers, by name.")
+    ]
+    side_channels: Annotated[
+        Sequence[Any] | Callable[[], Sequence[Any]] | None,
+        Option((), "A list of them, or for several players a function that returns a new list."),
+    ]
+    args: Annotated[Sequence[_Path], Option((), "The player's own arguments, a word an item.")]
+    launcher: Annotated[
+        Sequence[_Path], Option((), 'Words before the executable, such as ["xvfb-run", "-a"].')
+    ]
+    log_dir: Annotated[_Path | None, Option(None, "Where to keep the player's logs.")]
+    port: Annotated[
+        int | None, Option(None, 'Player i gets port + i. A free one if None; 5004 for "editor".')
+    ]
+    host: Annotated[str | None, Option(None, "The address to listen on. Loopback if None.")]
+    port_flags: Annotated[
+        Sequence[str], Option(("--mlagents-port", "--port"), "The flags that name the port.")
+    ]
+    timeout: Annotated[
+        float | None,
+        Option(60.0, 'Seconds of waiting in a step or reset. No limit if None, or for "editor".'),
+    ]
+    connect_timeout: Annotated[
+        float | None, Option(None, 'Seconds to connect. As timeout if None; no limit for "editor".')
+    ]
+    max_restarts: Annotated[int, Option(0, "How often to replace a crashed or frozen player.")]
+    game_errors: Annotated[
+        Literal["warn", "raise", "ignore"],
+        Option("warn", "What to do at an exception in the game."),
+    ]
+    nonfinite: Annotated[
+        Literal["raise", "replace"], Option("raise", 'At NaN or infinity; "replace" gives 0.')
+    ]
+    limits: Annotated[Limits | None, Option(None, "Bounds on what a player may send.")]
+    spec: Annotated[
+        SceneSpec | _Path | None,
+        Option(None, "Declares behaviors and agents that appear late; from `ugb inspect --json`."),
+    ]
+    images: Annotated[
+        Literal["uint8", "float"], Option("uint8", '"float" gives PNG images from 0 to 1.')
+    ]
+    image_order: Annotated[
+        Literal["hwc", "chw"] | None,
+        Option(None, "The order of uncompressed images' values. By package version if None."),
+    ]
+    record: Annotated[_Path | None, Option(None, 'A file to record to, for "playback:FILE".')]
+    on_mismatch: Annotated[
+        Literal["raise", "warn", "ignore"],
+        Option("raise", "What a playback does at actions that differ from the recorded ones."),
+    ]
+
+
+def takes(options: Any, **defaults: Any) -> Callable[[_Function], _Function]:
+    """Spell a function's `**options` out in its signature and its docstring.
+
+    Args:
+        options: The `TypedDict` that defines them.
+        **defaults: Those that differ in this function.
+    """
+
+    def spell_out(function: _Function) -> _Function:
+        signature = inspect.signature(function)
+        *own, rest = signature.parameters.values()
+        lines = []
+        for name, hint in options.__annotations__.items():
+            if name not in signature.parameters:
+                ((default, summary),) = hint.__metadata__
+                default = defaults.get(name, default)
+                own.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default))
+                lines += textwrap.wrap(f"{name}: {summary}", 88, subsequent_indent="    ")
+        function.__signature__ = signature.replace(parameters=[*own, rest])  # type: ignore[attr-defined]
+        text = inspect.cleandoc(function.__doc__ or "")
+        function.__doc__ = text.replace("    **options", textwrap.indent("\n".join(lines), "    "))
+        return function
+
+    return spell_out
 
 
 class Settings:
-    """`PlayerOptions`, checked and with the defaults filled in."""
+    """Checked options, with the defaults filled in. `resolve_build` adapts some to the build.
 
-    def __init__(self, options: Mapping[str, Any], also_known: Iterable[str] = ()) -> None:
-        _refuse_unknown(
-            options, list({**PlayerOptions.__annotations__, **dict.fromkeys(also_known)})
-        )
+    Args:
+        options: What the user passed.
+        known: The `TypedDict` that defines what they may pass.
+    """
 
-        def given(name: str, default: Any = None) -> Any:
-            value = options.get(name)
-            return default if value is None else value
+    def __init__(self, options: Mapping[str, Any], known: Any = PlayerOptions) -> None:
+        _refuse_unknown(options, list(known.__annotations__))
+        self.given = {name for name, value in options.items() if value is not None}
+        value = {name: hint.__metadata__[0].default for name, hint in known.__annotations__.items()}
+        value.update({name: options[name] for name in self.given})
 
-        self.seed = check_count("seed", given("seed", secrets.randbelow(SEED_RANGE)), 0)
-        self.seed_was_given = given("seed") is not None
-        self.record = _check_path("record", given("record"))
-        self.on_mismatch = check_choice(
-            "on_mismatch", given("on_mismatch", "raise"), "raise", "warn", "ignore"
-        )
-        self.max_restarts = check_count("max_restarts", given("max_restarts", 0), 0)
-        self.game_errors: Literal["warn", "raise", "ignore"] = check_choice(
-            "game_errors", given("game_errors", "warn"), "warn", "raise", "ignore"
-        )
-        self.limits = given("limits", Limits())
-        if not isinstance(self.limits, Limits):
-            raise TypeError(f"limits must be a ugb.Limits(...); got {self.limits!r}.")
-        self.reseed = check_choice("reseed", given("reseed", "relaunch"), "relaunch", "ignore")
-        self.port = _check_port(given("port"))
-        self.host: str | None = None if given("host") is None else str(given("host")).strip()
-        self.timeout = check_seconds("timeout", options.get("timeout", 60.0))
-        self.connect_timeout = (
-            None
-            if given("connect_timeout") is None
-            else check_seconds("connect_timeout", given("connect_timeout"))
-        )
-        self.args = _check_words("args", given("args", ()))
-        self.launcher = _check_words("launcher", given("launcher", ()))
-        self.log_dir = _check_path("log_dir", given("log_dir"))
-        self.port_flags = _check_words(
-            "port_flags", given("port_flags", ("--mlagents-port", "--port"))
-        )
-        self.graphics = check_flag("graphics", given("graphics", False))
+        def choice(name: str) -> Any:
+            """One of the words in the option's `Literal`, or None if that is its default."""
+            if value.get(name) is None:
+                return None
+            return check_choice(name, value[name], *_words_of(known.__annotations__[name]))
+
+        seed = secrets.randbelow(SEED_RANGE) if value["seed"] is None else value["seed"]
+        self.seed = check_count("seed", seed, 0)
+        self.reseed: str = choice("reseed")
+        self.graphics = check_flag("graphics", value["graphics"])
         self.chosen_engine = _chosen_engine(options)
         self.engine = with_defaults(self.chosen_engine, graphics=self.graphics)
-        self.num_areas = check_count("num_areas", given("num_areas", 1))
-        self.parameters = check_parameters(given("parameters", {}))
-        self._side_channels = given("side_channels", ())
-        self.nonfinite: Literal["raise", "replace"] = check_choice(
-            "nonfinite", given("nonfinite", "raise"), "raise", "replace"
+        self.num_areas = check_count("num_areas", value["num_areas"])
+        self.parameters = check_parameters(
+            {} if value["parameters"] is None else value["parameters"]
         )
-        self.spec = load_spec(given("spec"), self.limits)
-        self.image_order: Literal["hwc", "chw"] | None = None
-        if given("image_order") is not None:
-            order = check_choice("image_order", given("image_order"), "hwc", "chw")
-            self.image_order = "hwc" if order == "hwc" else "chw"
-        self.float_images = (
-            check_choice("images", given("images", "uint8"), "uint8", "float") == "float"
+        self._side_channels = value["side_channels"]
+        self.args = _check_words("args", value["args"])
+        self.launcher = _check_words("launcher", value["launcher"])
+        self.log_dir = _check_path("log_dir", value["log_dir"])
+        self.port = _check_port(value["port"])
+        self.host = None if value["host"] is None else str(value["host"]).strip()
+        self.port_flags = _check_words("port_flags", value["port_flags"])
+        self.timeout = check_seconds("timeout", options.get("timeout", value["timeout"]))
+        connect_timeout = value["connect_timeout"]
+        self.connect_timeout = check_seconds(
+            "connect_timeout", self.timeout if connect_timeout is None else connect_timeout
         )
+        self.max_restarts = check_count("max_restarts", value["max_restarts"], 0)
+        self.game_errors: str = choice("game_errors")
+        self.nonfinite: Literal["raise", "replace"] = choice("nonfinite")
+        self.limits = check_limits(value["limits"])
+        self.spec = load_spec(value["spec"], self.limits)
+        self.float_images: bool = choice("images") == "float"
+        self.image_order: Literal["hwc", "chw"] | None = choice("image_order")
+        self.record = _check_path("record", value["record"])
+        self.on_mismatch: str = choice("on_mismatch")
+        self.group_reward: str | None = choice("group_reward")
 
     def side_channels(self, players: int) -> list[list[Any]]:
         """The user's channels for each player."""
@@ -138,15 +208,29 @@ def load_spec(spec: Any, limits: Limits | None = None) -> SceneSpec | None:
     return SceneSpec.load(spec, limits=limits)
 
 
+def _words_of(hint: Any) -> list[str]:
+    """The strings of every `Literal` within a type."""
+    return (
+        [hint] if isinstance(hint, str) else [w for one in get_args(hint) for w in _words_of(one)]
+    )
+
+
 def _refuse_unknown(options: Mapping[str, Any], known: list[str]) -> None:
     for name in options.keys() - known:
-        hint = _UPSTREAM_HINTS.get(name)
+        hint = _HINTS.get(name)
         if hint is None and (close := difflib.get_close_matches(name, known, n=1)):
             hint = f"Did you mean {close[0]}?"
         raise TypeError(f"Unknown option {name!r}. {hint or f'The options are {known}.'}")
 
 
-_UPSTREAM_HINTS = {
+_ROWS_HINT = (
+    "Each agent of the scene is a row. To run more copies of the build, pass players= to "
+    "make_vec() or make_pool()."
+)
+# For the names that mlagents-envs, Gymnasium and Stable-Baselines3 use.
+_HINTS = {
+    "num_envs": _ROWS_HINT,
+    "n_envs": _ROWS_HINT,
     "no_graphics": "Graphics are off unless you pass graphics=True.",
     "worker_id": "Each player gets a free port, so there are no worker ids.",
     "base_port": "Each player gets a free port, unless you pass port=.",

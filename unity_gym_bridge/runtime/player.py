@@ -1,186 +1,330 @@
-"""`connect`: one player, decoded but not sanitized."""
+"""One player, through all its launches. `states.py` has its states and the theory behind them."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
-from contextlib import ExitStack
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+import contextlib
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
-from gymnasium.error import ResetNeeded
 
-from unity_gym_bridge.core.actions import Actions, check_actions
-from unity_gym_bridge.core.errors import UnityError
-from unity_gym_bridge.core.specs import BehaviorSpec
+from unity_gym_bridge.core.actions import Actions
+from unity_gym_bridge.core.errors import (
+    LaunchError,
+    NonFiniteError,
+    PlayerExitedError,
+    PlayerTimeoutError,
+    ProtocolError,
+    UnityError,
+)
 from unity_gym_bridge.core.step_result import BatchedStepResult
-from unity_gym_bridge.protocol.parameters import check_parameters
-from unity_gym_bridge.protocol.statistics import Stat, Statistics
-from unity_gym_bridge.runtime import registry
-from unity_gym_bridge.runtime.builds import resolve_build
-from unity_gym_bridge.runtime.checks import KnownBehaviors
-from unity_gym_bridge.runtime.link import PlayerLink, Stage
-from unity_gym_bridge.runtime.options import SEED_RANGE, Parameters, PlayerOptions, Settings
+from unity_gym_bridge.protocol.connection import Connection
+from unity_gym_bridge.protocol.parameters import Parameters
+from unity_gym_bridge.runtime.game import Game, may_be_camera
+from unity_gym_bridge.runtime.options import SEED_RANGE
+from unity_gym_bridge.runtime.states import STATES, USES, Event, State, Use
+from unity_gym_bridge.transport import stages
+from unity_gym_bridge.transport.base import LONGEST_WAIT_SECONDS
+from unity_gym_bridge.transport.log_watch import LogWatch
 
-if TYPE_CHECKING:
-    from typing_extensions import Self, Unpack
+QUIT_GRACE_SECONDS = 5.0
+_RUN_IN_BACKGROUND = "A game with a window also needs Run In Background, in its Player Settings."
+
+Results = dict[str, BatchedStepResult]
 
 
-def connect(build: Any, **options: Unpack[PlayerOptions]) -> UnityPlayer:
-    """Launch a build and shake hands, for access to what Unity sends, message by message.
+class Player:
+    """A `Connection` joined to a `Transport`. Nothing but `poll` and `stop` waits.
 
-    Example:
-        >>> with connect("mock:line") as unity:
-        ...     results = unity.reset()
-        ...     results = unity.step({"Line?team=0": [1]})
+    Args:
+        game: What to launch.
+        index: Its number among the env's players.
+        side_channels: Its own.
+        describe_awaited: Names the agents whose decision is waited for, for a timeout's message.
+
+    Attributes:
+        parameters: The latest value of each, which a relaunch sends again.
+        longest_wait: How long one wait may last. A far longer one means that we were suspended.
+        step_seconds: How long it has been waited for since it last stopped for the caller.
+        total_seconds: The same, since the first launch.
     """
-    return UnityPlayer(build, **options)
 
-
-class UnityPlayer:
-    """A connected player. Agents are known by Unity's ids, in Unity's order."""
-
-    def __init__(self, build: Any, **options: Unpack[PlayerOptions]) -> None:
-        settings = Settings(options)
-        if settings.max_restarts:
-            raise ValueError("connect() cannot restart a player. Use max_restarts with a view.")
-        (side_channels,) = settings.side_channels(1)
-        self._build = source = resolve_build(build, settings)
-        self._known = KnownBehaviors(source, settings)
-        self._admitted: set[str] = set()
-        self._float_images = settings.float_images
-        self._stats = Statistics()
-        self._parameters = dict(settings.parameters)
-        self._asking: dict[str, int] | None = None
-        with ExitStack() as unless_connected:
-            unless_connected.callback(source.close)
-            self._link = PlayerLink(
-                source,
-                settings,
-                index=0,
-                seed=settings.seed % SEED_RANGE,
-                parameters=self._parameters,
-                side_channels=side_channels,
-                stats=self._stats,
-            )
-            unless_connected.callback(self._link.close)
-            self._wait()
-            unless_connected.pop_all()
-        registry.register(self, repr(build))
+    def __init__(
+        self,
+        game: Game,
+        index: int,
+        side_channels: Sequence[Any],
+        describe_awaited: Callable[[], str] = lambda: "any behavior",
+    ) -> None:
+        self.index, self.state, self.use = index, State.STOPPED, Use.FRESH
+        self.parameters = dict(game.settings.parameters)
+        self.restarts, self.total_seconds = 0, 0.0
+        self._game, self._settings = game, game.settings
+        self._describe_awaited = describe_awaited
+        self._channels = side_channels
+        self._set_up_messages = [list(channel.message_queue) for channel in side_channels]
+        self._launch((game.settings.seed + index) % SEED_RANGE)
 
     @property
-    def behavior_specs(self) -> Mapping[str, BehaviorSpec]:
-        """Every behavior seen so far. Unity names none before the first reset."""
-        return MappingProxyType(self._known.specs)
+    def next_seed(self) -> int:
+        """For a replacement. With the old seed it would repeat the run, and perhaps the crash."""
+        return int(np.random.default_rng(self.seed).integers(SEED_RANGE))
 
     @property
-    def communication_version(self) -> str:
-        return self._link.connection.communication_version
+    def has_queued(self) -> bool:
+        """Whether parameters or side-channel messages wait for the next answer."""
+        return self.connection.has_queued or self._game.build.has_queued()
 
-    @property
-    def package_version(self) -> str:
-        """The version of the build's ML-Agents package; empty for API-14."""
-        return self._link.connection.package_version
+    def restart(self) -> None:
+        """Replace a process that was lost."""
+        use = self.use
+        self.restarts += 1
+        self.relaunch(self.next_seed)
+        self.use = use
+        self.note(Event.CHANGE)
 
-    @property
-    def capabilities(self) -> Mapping[str, bool]:
-        """What the player says that it supports. All false before protocol 1.0.0."""
-        return MappingProxyType(self._link.connection.capabilities)
+    def relaunch(self, seed: int) -> None:
+        """Start another process, set up like the first."""
+        self.stop()
+        for channel, messages in zip(self._channels, self._set_up_messages, strict=True):
+            if channel.message_queue[: len(messages)] != messages:
+                channel.message_queue[:0] = messages
+        self._launch(seed)
 
-    @property
-    def parameters(self) -> Parameters:
-        """The environment parameters set so far."""
-        return MappingProxyType(self._parameters)
+    def note(self, event: Event) -> None:
+        """Update `use`."""
+        self.use = USES[self.use].get(event, self.use)
 
-    def set_parameters(self, values: Parameters) -> None:
-        """Send environment parameters with the next `reset` or `step`."""
-        checked = check_parameters(values)
-        self._link.connection.set_parameters(checked)
-        self._parameters.update(checked)
+    def set_parameters(self, checked: Parameters) -> None:
+        self.connection.set_parameters(checked)
+        self.parameters.update(checked)
+        self.note(Event.CHANGE)
 
-    def pop_stats(self) -> dict[str, Stat | str]:
-        """The statistics that the game has recorded since the last call."""
-        return self._stats.pop()
+    def reset(self) -> None:
+        """Reset Unity. If it is the player's turn, call this again once it is CONNECTED."""
+        self.resume()
+        self.step_seconds = self._silent_seconds = 0.0
+        self._looked_at = time.monotonic()
+        if STATES[self.state][Event.RESET] is State.RUNNING:
+            self._send(self.connection.reset(), Event.RESET)
+        else:
+            self.state = STATES[self.state][Event.RESET]
 
-    def reset(self) -> dict[str, BatchedStepResult]:
-        """Restart every agent, and return the next message, with a result for each behavior."""
-        self._require_open()
-        self._asking = None
-        self._wait()  # an interrupted step may still be under way
-        self._link.request_reset()
-        return self._receive()
+    def step(self, actions: Mapping[str, Actions]) -> None:
+        """Answer the message that is being handled."""
+        self._send(self.connection.step(actions), Event.ANSWER)
 
-    def step(self, actions: Mapping[str, Any]) -> dict[str, BatchedStepResult]:
-        """Answer the last message and return the next.
+    def hold(self) -> None:
+        """Leave the message unanswered until the caller has acted."""
+        self.step_seconds = 0.0
+        self.state = STATES[self.state][Event.HOLD]
+
+    def resume(self) -> None:
+        """Take a held message up again."""
+        self.state = STATES[self.state].get(Event.RESUME, self.state)
+
+    def poll(self, seconds: float, slept: float = 0.0) -> Results | None:
+        """Wait this long at most, and return the entries of a message if one came.
 
         Args:
-            actions: For each behavior that asked, one row per entry that is not done, in the
-                order of its `decisions`. Hybrid actions are `{"continuous": ..., "discrete": ...}`.
+            seconds: At most `longest_wait`.
+            slept: How long the caller has just waited for this player and others together.
+
+        Raises:
+            UnityError: The player failed. It has been stopped, except after NaN, and after a
+                timeout if its build says so.
         """
-        self._require_open()
-        if self._asking is None:
-            raise ResetNeeded("Call reset() before step(), and again after an error.")
-        checked = self._check(actions, self._asking)
-        self._asking = None
-        self._link.request_step(checked)
-        return self._receive()
+        before, start = self.state, time.monotonic()
+        try:
+            message = self.transport.receive(seconds)
+        except Exception as error:  # a mock scene can raise anything
+            self._fail(error, before)
+        if message is not None:
+            self.state = STATES[before][Event.MESSAGE]
+        self._count_wait(start - slept, silent=message is None)
+        if message is None:
+            self.log.check(settled=False)
+            self.enforce_timeout()
+            return None
+        try:
+            if before is State.RUNNING or before is State.OVERTAKEN:
+                results = self.connection.receive(message)
+            else:
+                self._shake_hands(message)
+                return None
+        except NonFiniteError:
+            raise
+        except UnityError as error:
+            self._fail(error, before, self.transport.describe())
+        if not self._admitted.issuperset(results):
+            self._admit(results)
+        return results
 
-    def close(self) -> None:
-        """End the player. Closing again does nothing."""
-        self._link.close()
-        self._build.close()
-        registry.unregister(self)
+    def enforce_timeout(self) -> None:
+        """Raise if the player has had its time, which covers all messages of one step."""
+        connecting = self.state is State.CONNECTING
+        limit = self._settings.connect_timeout if connecting else self._settings.timeout
+        if self.step_seconds >= limit:
+            error = PlayerTimeoutError(self._explain_timeout(limit))
+            build = self._game.build
+            stays = (build.started_by_user or build.outlives_timeout) and self.state in _PLAYING
+            self._fail(error, self.state, self.transport.describe(), stop=not stays)
 
-    def __enter__(self) -> Self:
-        return self
+    def ask_to_quit(self) -> None:
+        """Say goodbye, if it is our turn. Several players that are asked quit side by side."""
+        self.log.stop(last_look=True)
+        if Event.QUIT in STATES[self.state]:
+            self._send(self.connection.close(), Event.QUIT)
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def stop(self) -> None:
+        """End the process. Safe to repeat, which also finishes a call that was interrupted."""
+        try:
+            self.ask_to_quit()
+        finally:
+            grace = QUIT_GRACE_SECONDS if self.state is State.QUITTING else 0.0
+            self.state = State.STOPPED
+            self.transport.close(grace)
+        self.log.report()
 
-    def _require_open(self) -> None:
-        if self._link.stage is Stage.CLOSED:
-            raise UnityError("This player is closed. Call connect() for a new one.")
+    def _launch(self, seed: int) -> None:
+        game, settings = self._game, self._settings
+        self.seed, self.use = seed, Use.FRESH
+        self._admitted: set[str] = set()
+        self.connection = Connection(
+            seed=seed,
+            num_areas=settings.num_areas,
+            engine=settings.engine,
+            side_channels=self._channels,
+            stats=game.stats,
+            image_order=settings.image_order,
+            float_images=settings.float_images,
+            nonfinite=settings.nonfinite,
+            limits=settings.limits,
+            notices=game.notices,
+        )
+        self.connection.set_parameters(self.parameters)
+        try:
+            self.transport = game.build.open(self.index)
+        except LaunchError as error:
+            stages.failed("launch", error)
+            raise
+        self.log = LogWatch(self.transport.logs, settings.game_errors, game.notices)
+        shortest_limit = min(settings.timeout, settings.connect_timeout)
+        self.longest_wait = min(LONGEST_WAIT_SECONDS, shortest_limit / 10)
+        self.step_seconds = self._silent_seconds = 0.0
+        self._looked_at = time.monotonic()
+        self.state = STATES[self.state][Event.LAUNCH]
 
-    def _check(self, actions: Mapping[str, Any], asking: dict[str, int]) -> dict[str, Actions]:
-        if not isinstance(actions, Mapping):
-            raise TypeError(
-                f"step takes a dict of actions by behavior name, with the keys {list(asking)}; "
-                f"got {type(actions).__name__}. Nothing was sent."
+    def _send(self, message: bytes, event: Event) -> None:
+        self.state = STATES[self.state][event]
+        self.transport.send(message)
+        self._silent_seconds, self._looked_at = 0.0, time.monotonic()
+
+    def _count_wait(self, since: float, *, silent: bool) -> None:
+        """Charge the player for a wait, but never for a pause of ours.
+
+        While a player is silent, the time between our looks at it counts too, or a frozen one would
+        go unnoticed beside others that always answer. Each stretch is capped, so that neither a
+        pause of the caller nor a suspend of the whole process can use up a timeout.
+        """
+        now = time.monotonic()
+        seconds = min(now - (self._looked_at if silent else since), 2 * self.longest_wait)
+        self._looked_at = now
+        self.step_seconds += seconds
+        self._silent_seconds += seconds
+        self.total_seconds += now - since
+
+    def _shake_hands(self, message: bytes) -> None:
+        self.step_seconds = 0.0
+        if self.state is State.GREETED:
+            stages.passed("launch")
+            stages.passed("connect")
+            self._send(self.connection.handshake(message), Event.ANSWER)
+            self._game.communication_version = self.connection.communication_version
+            self._game.package_version = self.connection.package_version
+        else:
+            self.connection.confirm(message)
+            stages.passed("handshake")
+
+    def _admit(self, results: Results) -> None:
+        if not self._admitted:
+            stages.passed("first decision")
+        for name, result in results.items():
+            if name not in self._admitted:
+                spec = self.connection.behavior_specs[name]
+                self._game.admit(name, spec, result, self.index)
+                if self._settings.graphics and any(map(may_be_camera, spec.sensors)):
+                    self.log.check_graphics()
+                self._admitted.add(name)
+
+    def _fail(
+        self, error: Exception, before: State, details: str = "", *, stop: bool = True
+    ) -> NoReturn:
+        """Name the stage in the error, and raise it."""
+        if isinstance(error, LaunchError):
+            stages.failed("launch", error)
+        elif isinstance(error, (PlayerExitedError, PlayerTimeoutError, ProtocolError)):
+            if self.state is State.CONNECTING:
+                stages.passed("launch")
+                stage = "connect"
+            elif before in (State.CONNECTING, State.CONFIRMING):
+                stage = "handshake"
+            else:
+                stage = "step" if self._admitted else "first decision"
+            stages.failed(stage, error, details)
+        if stop:
+            self.log.stop(last_look=False)  # the error itself names the game's exceptions
+            self.stop()
+        raise error
+
+    def _explain_timeout(self, limit: float) -> str:
+        if self.state is State.CONNECTING:
+            return (
+                f"The player did not connect within {limit:g} s. Check that its first scene has "
+                "an active ML-Agents Agent, or raise connect_timeout= if it is slow to start."
             )
-        for name in actions.keys() - self._known.specs.keys():
-            raise ValueError(
-                f"There is no behavior {name!r}; this player has {list(self._known.specs)}. "
-                "Nothing was sent."
+        if self.state is State.CONFIRMING:
+            return (
+                f"The player connected, but did not finish the handshake within {limit:g} s. Its "
+                "log should say what it objected to."
             )
-        for name in asking.keys() - actions.keys():
-            raise ValueError(
-                f"{asking[name]} agents of {name!r} asked for a decision, but got no action. "
-                "Nothing was sent."
+        if not self._admitted:
+            return (
+                f"The player connected, but no agent asked for a first decision within {limit:g} "
+                "s. An agent needs a Decision Requester (or a call to RequestDecision) and the "
+                "Behavior Type Default: one that is Heuristic Only or Inference Only connects, but "
+                f"never asks. {_RUN_IN_BACKGROUND}"
             )
-        checked = {
-            name: check_actions(self._known.specs[name].actions, given, (asking.get(name, 0),))
-            for name, given in actions.items()
-        }
-        return {name: checked[name] for name in asking}
+        if self._silent_seconds < limit / 2:
+            return (
+                f"No decision came from {self._describe_awaited()} within {limit:g} s, though the "
+                f"player is running, with the behaviors {list(self._game.specs)}. Check behavior=. "
+                "If agents can be out of the game for this long, raise timeout=."
+            )
+        silence = f"The player sent nothing for {min(self._silent_seconds, limit):.3g} s"
+        if self._game.build.started_by_user:
+            return (
+                f"{silence} in the middle of a run. If it is paused, as at a breakpoint, resume it "
+                f"and call reset(); without timeout= a pause can last. {_RUN_IN_BACKGROUND}"
+            )
+        return (
+            f"{silence} in the middle of a run. It is frozen or paused, or none of its agents is "
+            f"enabled. Raise timeout= if a step can take this long. {_RUN_IN_BACKGROUND}"
+        )
 
-    def _wait(self) -> dict[str, BatchedStepResult]:
-        results = None
-        while self._link.stage is not Stage.PAUSED:
-            results = self._link.poll(math.inf)
-        return results or {}
 
-    def _receive(self) -> dict[str, BatchedStepResult]:
-        results = self._wait()
-        for name in sorted(results.keys() - self._admitted):
-            self._known.admit(name, self._link.connection.behavior_specs[name], results[name], 0)
-            self._admitted.add(name)
-        counts = {name: int(np.count_nonzero(~result.done)) for name, result in results.items()}
-        self._asking = {name: count for name, count in counts.items() if count}
-        return {
-            name: results[name] if name in results else self._empty(spec)
-            for name, spec in self._known.specs.items()
-        }
+_PLAYING = (State.RUNNING, State.OVERTAKEN, State.HANDLING)
 
-    def _empty(self, spec: BehaviorSpec) -> BatchedStepResult:
-        return BatchedStepResult.empty(spec, float_images=self._float_images)
+
+def stop_all(players: Sequence[Player], then: Callable[[], None] = lambda: None) -> None:
+    """Stop every player and call `then`, even if one of the steps raises or is interrupted."""
+    steps = [*(one.ask_to_quit for one in players), *(one.stop for one in players), then]
+    try:
+        for step in steps:
+            step()
+    except BaseException:
+        for step in steps[len(players) :]:
+            with contextlib.suppress(Exception):
+                step()
+        raise

@@ -99,6 +99,10 @@ class GrpcTransport(Transport):
         """A socket that is readable when `receive` has news. None once it can only raise."""
         return None if self._failure else self._host.link.socket
 
+    def await_listening(self) -> bool:
+        """Wait until the port is open. False if that failed, which `receive` explains."""
+        return "port" in self._host.first_reports()
+
     def receive(self, timeout: float | None) -> bytes | None:
         """Return the player's next message, or None if none came within `timeout` seconds.
 

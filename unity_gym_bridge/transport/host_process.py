@@ -20,6 +20,7 @@ from unity_gym_bridge.transport.link import Link
 from unity_gym_bridge.transport.logs import tail
 
 _SOCKET_BUFFER_BYTES = 1 << 20
+_START_SECONDS = 30.0
 _EXIT_SECONDS = 3.0
 _LONGEST_GRACE_SECONDS = 86_400.0  # Socket timeouts can't be infinite.
 
@@ -53,6 +54,13 @@ class HostProcess:
         self._listen(0.0)
         *lines, _unfinished = self._reports.split(b"\n")
         return {key: value for line in lines for key, value in json.loads(line).items()}
+
+    def first_reports(self) -> dict[str, Any]:
+        """Wait until the host has reported how its start went, or has exited."""
+        with contextlib.suppress(OSError):
+            self._control.settimeout(_START_SECONDS)
+            self._control.recv(1, socket.MSG_PEEK)
+        return self.reports()
 
     def stop(self, grace_seconds: float) -> None:
         """Give the player this long to quit, then end it and the host. Safe to repeat."""

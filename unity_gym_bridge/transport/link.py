@@ -10,6 +10,7 @@ from unity_gym_bridge.transport.base import wait_for_sockets
 from unity_gym_bridge.transport.host import LENGTH, framed
 
 _SEND_SECONDS = 10.0
+_BODY_SECONDS = 0.5
 
 
 class Link:
@@ -41,6 +42,8 @@ class Link:
                 return None
             # Unlike a bytearray, a BytesIO gives up its contents as bytes without a copy.
             self._body = io.BytesIO(bytes(LENGTH.unpack(self._header)[0]))
+        # The rest comes as fast as it is read. To stop here would make the player look silent.
+        deadline = max(deadline, time.monotonic() + _BODY_SECONDS)
         if not self._fill(self._body.getbuffer(), LENGTH.size, deadline):
             return None
         message = self._body.getvalue()

@@ -1,6 +1,6 @@
 """Messages that travel beside observations and actions, with the API of mlagents-envs."""
 
-from unity_gym_bridge.protocol.engine import EngineConfig
+from unity_gym_bridge.protocol.engine_settings import EngineConfig
 from unity_gym_bridge.protocol.side_channels.channels import (
     EngineConfigurationChannel,
     EnvironmentParametersChannel,

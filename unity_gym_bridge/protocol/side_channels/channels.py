@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from uuid import UUID
 
 from unity_gym_bridge.core.errors import ProtocolError
-from unity_gym_bridge.protocol.engine import EngineConfig, check_engine, encode_tagged
+from unity_gym_bridge.protocol.engine_settings import EngineConfig, check_engine, encode_tagged
 from unity_gym_bridge.protocol.parameters import (
     Gaussian,
     MultiRange,

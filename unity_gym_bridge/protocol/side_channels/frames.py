@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from uuid import UUID
 
 from unity_gym_bridge.core.errors import ProtocolError, warn
-from unity_gym_bridge.protocol import engine
+from unity_gym_bridge.protocol import engine_settings
 from unity_gym_bridge.protocol.side_channels import ids, payloads
 from unity_gym_bridge.protocol.side_channels.ids import ChannelId
 from unity_gym_bridge.protocol.side_channels.messages import IncomingMessage
@@ -58,7 +58,7 @@ class FrameWriter:
 
     def add(self, channel: ChannelId, payload: bytes, version: Version) -> None:
         """Add one message, or raise `ValueError` if this player has no way to take it."""
-        if channel == ids.ENGINE and (settings := engine.decode_settings(payload)):
+        if channel == ids.ENGINE and (settings := engine_settings.decode_settings(payload)):
             self._add_engine(settings, version)
         elif channel == ids.PARAMETERS:
             self._add_parameter(payload, version)
@@ -69,13 +69,13 @@ class FrameWriter:
         """Return the frames gathered so far, and start afresh."""
         if self._engine_changed:
             self._engine_changed = False
-            self._add_frame(ids.ENGINE, engine.encode_combined(self._engine), version)
+            self._add_frame(ids.ENGINE, engine_settings.encode_combined(self._engine), version)
         frames, self._frames = self._frames, bytearray()
         return bytes(frames)
 
     def _add_engine(self, settings: dict[str, float], version: Version) -> None:
         if version.has_tagged_engine_settings:
-            for payload in engine.encode_tagged(settings):
+            for payload in engine_settings.encode_tagged(settings):
                 self._add_frame(ids.ENGINE, payload, version)
         elif "capture_frame_rate" not in settings:
             self._engine.update(settings)

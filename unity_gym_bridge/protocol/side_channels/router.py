@@ -8,7 +8,7 @@ from uuid import UUID
 
 from unity_gym_bridge.core.errors import Notices, ProtocolError
 from unity_gym_bridge.core.limits import Limits, enforce
-from unity_gym_bridge.protocol.engine import encode_tagged
+from unity_gym_bridge.protocol.engine_settings import encode_tagged
 from unity_gym_bridge.protocol.parameters import Sampler
 from unity_gym_bridge.protocol.scalars import check_int32
 from unity_gym_bridge.protocol.side_channels import ids, payloads

@@ -1,0 +1,46 @@
+"""Answers a pool's decisions, for the functions and commands that play a build by themselves."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from unity_gym_bridge.core.actions import random_actions
+from unity_gym_bridge.envs.policies import Policies, PolicyRunner
+from unity_gym_bridge.envs.pool import Decisions, PoolStep, UnityPoolEnv
+from unity_gym_bridge.envs.spaces import BehaviorSpaces
+
+
+class Actor:
+    """Plays each behavior with its policy, and one without a policy with random allowed actions.
+
+    The pool's seed also seeds those actions, which need a pool without `flatten_actions`.
+    """
+
+    def __init__(self, pool: UnityPoolEnv, policies: Policies = None) -> None:
+        self._pool, self._run_policy = pool, PolicyRunner(policies, "policy")
+        self._rng = np.random.default_rng(pool.unity_seed)
+        self._spaces = cache(BehaviorSpaces)
+
+    def __call__(self, steps: Mapping[str, PoolStep]) -> dict[str, Any]:
+        """The actions to `send` for what `recv` returned."""
+        # In the order of their appearance, which recordings of random play depend on.
+        asking = (name for name in self._pool.behavior_specs if name in steps)
+        return {
+            name: self._act(name, steps[name].decisions) for name in asking if steps[name].decisions
+        }
+
+    def _act(self, name: str, asked: Decisions) -> Any:
+        spec, mask = self._pool.behavior_specs[name], asked.action_mask
+        if self._run_policy.policy_for(name) is None:
+            return random_actions(spec.actions, len(asked), mask, self._rng)
+        branches = spec.actions.discrete_branches
+        joined = len(branches) > 1 and isinstance(self._pool.action_space(name), Discrete)
+        unity_form = None if joined else (self._spaces(spec), mask)
+        return self._run_policy(
+            name, asked.slots.tolist(), asked.obs, mask, asked.first, unity_form
+        )

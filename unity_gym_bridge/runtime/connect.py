@@ -1,0 +1,179 @@
+"""`connect`: one player, decoded but not sanitized."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from gymnasium.error import ResetNeeded
+from typing_extensions import Self, Unpack
+
+from unity_gym_bridge.core.actions import Actions, check_actions
+from unity_gym_bridge.core.errors import UnityError
+from unity_gym_bridge.core.specs import BehaviorSpec
+from unity_gym_bridge.core.step_result import BatchedStepResult
+from unity_gym_bridge.protocol.parameters import Parameters, check_parameters
+from unity_gym_bridge.protocol.statistics import Stat
+from unity_gym_bridge.runtime import registry
+from unity_gym_bridge.runtime.builds import Build, BuildLike
+from unity_gym_bridge.runtime.game import Game
+from unity_gym_bridge.runtime.options import PlayerOptions, Settings, takes
+from unity_gym_bridge.runtime.player import Player, Results, stop_all
+from unity_gym_bridge.runtime.states import State
+
+
+@takes(PlayerOptions)
+def connect(build: BuildLike, **options: Unpack[PlayerOptions]) -> UnityPlayer:
+    """Launch a build and shake hands, for access to what Unity sends, message by message.
+
+    Args:
+        build: As for `make`.
+        **options
+
+    Example:
+        >>> with connect("mock:line") as unity:
+        ...     results = unity.reset()
+        ...     results = unity.step({"Line?team=0": [1]})
+    """
+    return UnityPlayer(build, **options)
+
+
+class UnityPlayer:
+    """A connected player. Agents are known by Unity's ids, in Unity's order."""
+
+    def __init__(self, build: BuildLike | Build, **options: Unpack[PlayerOptions]) -> None:
+        settings = Settings(options)
+        if settings.max_restarts:
+            raise ValueError("connect() cannot restart a player. Use max_restarts with a view.")
+        (side_channels,) = settings.side_channels(1)
+        self._game = Game(build, settings)
+        self._asking: dict[str, int] | None = None
+        with ExitStack() as unless_connected:
+            unless_connected.callback(self._game.build.close)
+            self._player = Player(self._game, 0, side_channels)
+            unless_connected.callback(self._player.stop)
+            self._wait()
+            unless_connected.pop_all()
+        registry.register(self, repr(build))
+
+    @property
+    def behavior_specs(self) -> Mapping[str, BehaviorSpec]:
+        """Every behavior seen so far. Unity names none before the first reset."""
+        return MappingProxyType(self._game.specs)
+
+    @property
+    def communication_version(self) -> str:
+        return self._player.connection.communication_version
+
+    @property
+    def package_version(self) -> str:
+        """The version of the build's ML-Agents package; empty for API-14."""
+        return self._player.connection.package_version
+
+    @property
+    def capabilities(self) -> Mapping[str, bool]:
+        """What the player says that it supports. All false before protocol 1.0.0."""
+        return MappingProxyType(self._player.connection.capabilities)
+
+    @property
+    def parameters(self) -> Parameters:
+        """The environment parameters set so far."""
+        return MappingProxyType(self._player.parameters)
+
+    @property
+    def closed(self) -> bool:
+        """Whether the player has been ended, by `close`, by `close_all` or by an error."""
+        return self._player.state in (State.QUITTING, State.STOPPED)
+
+    def set_parameters(self, values: Parameters) -> None:
+        """Send environment parameters with the next `reset` or `step`."""
+        self._player.set_parameters(check_parameters(values))
+
+    def pop_stats(self) -> dict[str, Stat | str]:
+        """The statistics that the game has recorded since the last call."""
+        return self._game.stats.pop()
+
+    def reset(self) -> dict[str, BatchedStepResult]:
+        """Restart every agent, and return the next message, with a result for each behavior."""
+        self._require_open()
+        self._asking = None
+        self._player.reset()
+        if self._player.state is State.OVERTAKEN:  # the last step was interrupted or timed out
+            self._wait()
+            self._player.reset()
+        return self._receive()
+
+    def step(self, actions: Mapping[str, Any]) -> dict[str, BatchedStepResult]:
+        """Answer the last message and return the next.
+
+        Args:
+            actions: For each behavior that asked, one row per entry that is not done, in the
+                order of its `decisions`. Hybrid actions are `{"continuous": ..., "discrete": ...}`.
+        """
+        self._require_open()
+        if self._asking is None:
+            raise ResetNeeded("Call reset() before step(), and again after an error.")
+        checked = self._check(actions, self._asking)
+        self._asking = None
+        self._player.resume()
+        self._player.step(checked)
+        return self._receive()
+
+    def close(self) -> None:
+        """End the player. Closing again does nothing."""
+        stop_all([self._player], then=self._game.build.close)
+        registry.unregister(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _require_open(self) -> None:
+        if self.closed:
+            raise UnityError("This player is closed. Call connect() for a new one.")
+
+    def _check(self, actions: Mapping[str, Any], asking: dict[str, int]) -> dict[str, Actions]:
+        if not isinstance(actions, Mapping):
+            raise TypeError(
+                f"step takes a dict of actions by behavior name, with the keys {list(asking)}; "
+                f"got {type(actions).__name__}. Nothing was sent."
+            )
+        for name in actions.keys() - self._game.specs.keys():
+            raise ValueError(
+                f"There is no behavior {name!r}; this player has {list(self._game.specs)}. "
+                "Nothing was sent."
+            )
+        for name in asking.keys() - actions.keys():
+            raise ValueError(
+                f"{asking[name]} agents of {name!r} asked for a decision, but got no action. "
+                "Nothing was sent."
+            )
+        checked = {
+            name: check_actions(self._game.specs[name].actions, given, (asking.get(name, 0),))
+            for name, given in actions.items()
+        }
+        return {name: checked[name] for name in asking}
+
+    def _wait(self) -> Results:
+        """Block until it is our turn."""
+        player, results = self._player, None
+        while player.state not in (State.CONNECTED, State.HANDLING):
+            results = player.poll(player.longest_wait)
+        return results or {}
+
+    def _receive(self) -> dict[str, BatchedStepResult]:
+        results = self._wait()
+        self._player.log.check(settled=True)
+        self._player.hold()
+        counts = {name: int(np.count_nonzero(~result.done)) for name, result in results.items()}
+        self._asking = {name: count for name, count in counts.items() if count}
+        float_images = self._game.settings.float_images
+        return {
+            name: results.get(name) or BatchedStepResult.empty(spec, float_images=float_images)
+            for name, spec in self._game.specs.items()
+        }
