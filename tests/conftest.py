@@ -27,8 +27,8 @@ def shared():
 
 
 @pytest.fixture(scope="session")
-def unity():
-    """`unity(version)` is the path of the real player with that version of ML-Agents."""
+def real_player():
+    """`real_player(version)` is the path of the real player with that version of ML-Agents."""
     if not os.environ.get("UGB_UNITY"):
         pytest.skip("needs the real Unity player; run `make test-unity`")
     folder = Path(os.environ["UGB_UNITY"]).resolve()
@@ -42,15 +42,15 @@ def unity():
 
 
 @pytest.fixture(params=ML_AGENTS_VERSIONS)
-def each_unity(unity, request):
+def each_real_player(real_player, request):
     """The path of the real player. The test runs once for each version of ML-Agents."""
-    return unity(request.param)
+    return real_player(request.param)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "unity" in item.fixturenames:
+        if "real_player" in item.fixturenames:
             item.add_marker("unity")
 
 

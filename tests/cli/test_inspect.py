@@ -172,8 +172,8 @@ def test_the_line_quotes_a_path_and_keeps_the_players_arguments(ugb, tmp_path):
         ),
     ],
 )
-def test_lines_work_on_unity(ugb, unity, scene, expected):
-    result = ugb("inspect", unity(), "--seed", 0, "--", "--scene", scene)
+def test_lines_work_on_unity(ugb, real_player, scene, expected):
+    result = ugb("inspect", real_player(), "--seed", 0, "--", "--scene", scene)
     assert [play(line) for line in suggestions(result.out)] == expected
 
 

@@ -8,7 +8,7 @@ import pytest
 from unity_gym_bridge import __version__, mock
 
 
-def test_version(ugb):
+def test_the_version_flag_prints_the_version(ugb):
     assert __version__ in ugb("--version").out
 
 

@@ -68,9 +68,9 @@ def test_a_seed_repeats_the_run_over_grpc_too(ugb, tmp_path):
 
 
 @pytest.mark.parametrize("scene", ["ondemand", "reload", "elimination"])
-def test_returns_equal_unitys_ledger(ugb, unity, tmp_path, scene):
+def test_returns_equal_unitys_ledger(ugb, real_player, tmp_path, scene):
     ledger = tmp_path / "ledger.jsonl"
-    build = unity()
+    build = real_player()
     own = ["--scene", scene, "--ledger", ledger]
     result = ugb("run", build, "--steps", 100, "--seed", 0, "--", *own)
     events = [json.loads(line) for line in ledger.read_text().splitlines()]

@@ -141,7 +141,7 @@ def test_the_old_api_drives_a_new_build():
     assert script.actions() == [[4], [3]]
 
 
-def test_brain_info():
+def test_a_step_result_converts_to_brain_info():
     sensors = [floats([1, 2]), png(PIXELS, PIXELS.shape), floats([3])]
     entries = [end(4, sensors, 1.0, limit=True), ask(7, sensors, action_mask=[0, 1, 1, 0, 0])]
     env = started(Script(entries, continuous=0, branches=(2, 3)), v0_15)

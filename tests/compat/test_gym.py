@@ -18,7 +18,7 @@ def wrap(*messages, editor=False, **actions):
 
 
 @pytest.mark.parametrize("limit", [False, True])
-def test_truncation_shows(limit):
+def test_truncation_shows_in_info(limit):
     env, _ = wrap([ask(0)], [end(0, [5], 2.0, limit), ask(0)])
     obs, reward, done, info = env.step([0])
     assert isinstance(env, gym.Env)

@@ -40,14 +40,14 @@ def count(env, totals):
 
 
 @pytest.mark.parametrize("scene", ["single", "period5", "crowd", "teams", "big"])
-def test_the_recorded_runs_repeat(scene, unity, shared):
+def test_the_recorded_runs_repeat(scene, real_player, shared):
     expected = json.loads((shared / "wire/expected.json").read_text())[scene]
     engine, stats = compat.EngineConfigurationChannel(), compat.StatsSideChannel()
     parameters = compat.EnvironmentParametersChannel()
     echo = compat.RawBytesChannel(uuid.UUID("12345678-1234-5678-9abc-def012345678"))
     engine.set_configuration_parameters(84, 84, 0, 20.0, -1)
     env = compat.UnityEnvironment(
-        str(unity()),
+        str(real_player()),
         seed=7,
         no_graphics=True,
         side_channels=[engine, parameters, stats, echo],

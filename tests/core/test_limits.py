@@ -68,7 +68,7 @@ MESSAGE = wire.call(
         ("unknown_channels", 3),
     ],
 )
-def test_messages(name, value):
+def test_a_message_is_read_at_each_limit_and_not_past_it(name, value):
     assert_boundary(name, value, lambda limits: wire.connect(limits=limits).receive(MESSAGE))
 
 
@@ -169,7 +169,7 @@ def test_slots_add_up_over_messages(name, value):
         ("behaviors", 2),
     ],
 )
-def test_specs(name, value, tmp_path):
+def test_a_spec_file_loads_at_each_limit_and_not_past_it(name, value, tmp_path):
     path = tmp_path / "spec.json"
     path.write_bytes(scene().to_json().encode() + b"\n")
     assert_boundary(name, value, lambda limits: ugb.SceneSpec.load(path, limits=limits))
@@ -193,7 +193,7 @@ RECORDS = [demos.record(range(20), [0, 0])] * 3
         ("demo_values", 66),
     ],
 )
-def test_demos(name, value, tmp_path):
+def test_a_demo_loads_at_each_limit_and_not_past_it(name, value, tmp_path):
     path = demos.write_demo(tmp_path / "a.demo", RECORDS, size=2)
     assert_boundary(name, value, lambda limits: ugb.load_demos(path, limits=limits))
 

@@ -26,7 +26,7 @@ def check(env, scene, tape, everyone):
 
 @settings(max_examples=60)
 @given(generated_scenes(), seeds, reset_steps)
-def test_make(scene, seed, resets):
+def test_make_loses_no_transition(scene, seed, resets):
     with ugb.make(scene, seed=seed) as env:
         tape = Tape(scene.stale_terminals)
         play_single(env, tape, STEPS, resets)
@@ -35,7 +35,7 @@ def test_make(scene, seed, resets):
 
 @settings(max_examples=120)
 @given(generated_scenes(), seeds, reset_steps, players, st.sampled_from(["same_step", "disabled"]))
-def test_make_vec(scene, seed, resets, players, mode):
+def test_make_vec_loses_no_transition(scene, seed, resets, players, mode):
     options = {"players": players, "agents": len(scene.periods), "autoreset_mode": mode}
     with ugb.make_vec(scene, seed=seed, **options) as envs:
         tape = Tape(scene.stale_terminals)
@@ -55,7 +55,7 @@ def test_make_vec_in_next_step_mode(scene, seed, players):
 
 @settings(max_examples=80)
 @given(any_teams, seeds, reset_steps, players)
-def test_make_pool(scene, seed, resets, players):
+def test_make_pool_loses_no_transition(scene, seed, resets, players):
     with ugb.make_pool(scene, seed=seed, players=players) as pool:
         tape = Tape(scene.stale_terminals)
         play_pool(pool, tape, STEPS, resets)
@@ -65,7 +65,7 @@ def test_make_pool(scene, seed, resets, players):
 @pytest.mark.parametrize("view", [(ugb.make_parallel, play_parallel), (ugb.make_aec, play_aec)])
 @settings(max_examples=80)
 @given(any_teams, seeds, reset_steps, st.sampled_from([None, "Body?team=0"]))
-def test_pettingzoo(view, scene, seed, resets, behavior):
+def test_pettingzoo_loses_no_transition(view, scene, seed, resets, behavior):
     pytest.importorskip("pettingzoo", "1.24")
     make, play = view
     with make(scene, seed=seed, behavior=behavior) as env:

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::unity_gym_bridge.UnityWarning")
 @pytest.mark.filterwarnings("ignore:.*(infinity|not having a spec)")
 @pytest.mark.parametrize("options", [{}, {"flatten_actions": True, "images": "float"}])
 @pytest.mark.parametrize("name", SCENES)
-def test_check_env(name, options):
+def test_gymnasiums_checker_passes(name, options):
     behavior = next(iter(ugb.inspect(f"mock:{name}", steps=1).behaviors))
     with ugb.make(f"mock:{name}", behavior=behavior, **options) as env:
         check_env(env)

@@ -39,7 +39,7 @@ def test_a_skill_runs_k_steps_or_to_the_end_on_its_own_sensor():
     assert info["path"]["observations"]["body"].tolist() == [[3], [0], [0]]
 
 
-def test_check_env_with_masks():
+def test_gymnasiums_checker_passes_with_masks():
     def first_allowed(obs, skill, mask):
         return mask.argmax(axis=1)
 

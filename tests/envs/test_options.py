@@ -53,7 +53,7 @@ def test_what_a_build_can_be():
         ugb.make(None)
 
 
-def test_choosing_a_behavior():
+def test_a_behavior_is_chosen_by_any_unambiguous_name():
     def script():
         return Script({A: [ask(0)], "A?team=1": [ask(1)], B: [ask(2)]})
 
@@ -101,7 +101,7 @@ def test_an_agent_without_a_row_names_the_option_and_nothing_vanishes():
         assert (envs.counts.abandoned, envs.counts.reward_dropped) == (1, 1)
 
 
-def test_group_reward(recwarn):
+def test_group_reward_is_added_or_kept_apart_and_the_default_warns(recwarn):
     def play(**options):
         script = Script([ask(0)], *[[ask(0, reward=0.5, group_id=1, group_reward=1)]] * 2)
         with ugb.make(script, **options) as env:
@@ -116,7 +116,7 @@ def test_group_reward(recwarn):
     assert len(recwarn) == 1
 
 
-def test_nan_from_unity():
+def test_nan_from_unity_raises_or_is_replaced():
     messages = [ask(0)], [ask(0, [np.nan])], [ask(0, [4])]
     with ugb.make(script := Script(*messages)) as env:
         env.reset()

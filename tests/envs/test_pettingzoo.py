@@ -30,10 +30,10 @@ def test_pettingzoos_own_suites_pass(name):
 
 
 @pytest.mark.parametrize("scene", ["crowd", "teams"])
-def test_the_api_tests_pass_on_unity(unity, scene):
-    with ugb.make_parallel(unity(), args=["--scene", scene]) as env:
+def test_the_api_tests_pass_on_unity(real_player, scene):
+    with ugb.make_parallel(real_player(), args=["--scene", scene]) as env:
         parallel_api_test(env)
-    with ugb.make_aec(unity(), args=["--scene", scene]) as env:
+    with ugb.make_aec(real_player(), args=["--scene", scene]) as env:
         api_test(env)
 
 
@@ -47,7 +47,7 @@ def one_dies_early():
     )
 
 
-def test_r32_parallel_reports_each_end_once():
+def test_parallel_reports_each_end_once():
     with ugb.make_parallel(script := one_dies_early()) as env:
         env.reset()
         ends = []
@@ -62,7 +62,7 @@ def test_r32_parallel_reports_each_end_once():
     assert [answer.command for answer in script.answers] == [0] * 4
 
 
-def test_r32_aec_reports_each_end_once():
+def test_aec_reports_each_end_once():
     with ugb.make_aec(one_dies_early()) as env:
         env.reset()
         ends = []

@@ -67,7 +67,7 @@ def test_rows_that_did_not_ask_are_padded_with_one_warning(recwarn):
     assert "make_pool" in str(warning.message)
 
 
-def test_uneven_raise():
+def test_uneven_raise_refuses_a_partial_batch_before_any_action():
     with ugb.make_vec(uneven(), agents=2, uneven="raise") as envs:
         with pytest.raises(ugb.SceneMismatchError, match="Only 1 of the 2"):
             envs.reset()

@@ -72,7 +72,7 @@ def check_ends(tape, ledger):
     st.integers(1, 3),
     st.sampled_from([1, 3, 50]),
 )
-def test_conservation(scene, seed, players, max_length):
+def test_the_collector_loses_no_transition(scene, seed, players, max_length):
     scene.end_rate = max(scene.end_rate, 0.2)
     with ugb.make_pool(scene, seed=seed, players=players) as pool:
         collector = ugb.Collector(pool, Remembering(), max_length=max_length, memory=np.zeros(3))
@@ -89,9 +89,9 @@ def test_conservation(scene, seed, players, max_length):
 
 @pytest.mark.parametrize("max_length", [None, 2])
 @pytest.mark.parametrize("scene", ["ondemand", "elimination"])
-def test_trajectories_equal_unitys_ledger(unity, tmp_path, scene, max_length):
+def test_trajectories_equal_unitys_ledger(real_player, tmp_path, scene, max_length):
     args = ["--scene", scene, "--ledger", tmp_path / "ledger"]
-    with ugb.make_pool(unity(), args=args, group_reward="separate") as pool:
+    with ugb.make_pool(real_player(), args=args, group_reward="separate") as pool:
         collector = ugb.Collector(pool, Remembering(), max_length=max_length, memory=np.zeros(3))
         got = collector.collect(episodes=100)
     replay(got, tape := Tape())

@@ -50,16 +50,16 @@ def mean_return(*words):
     return float(re.search(r"^\W*return +(\S+)", done.stdout, re.MULTILINE)[1])
 
 
-def test_a_policy_trained_on_unity_plays_from_its_file(unity, tmp_path):
+def test_a_policy_trained_on_unity_plays_from_its_file(real_player, tmp_path):
     pytest.importorskip("onnxruntime")
     baselines = pytest.importorskip("stable_baselines3")
     from unity_gym_bridge.integrations import sb3
 
-    env = sb3.make(unity(), args=["--scene", "mirror"], seed=0)
+    env = sb3.make(real_player(), args=["--scene", "mirror"], seed=0)
     model = baselines.PPO("MlpPolicy", env, n_steps=64, seed=0).learn(8192)
     env.close()
     path = ugb.export_onnx(model, env, tmp_path / "mirror.onnx")
-    scene = [unity(), "--seed", 1, "--", "--scene", "mirror"]
+    scene = [real_player(), "--seed", 1, "--", "--scene", "mirror"]
     trained, random = mean_return("--policy", path, *scene), mean_return(*scene)
     print(trained, random)
     assert trained >= 0.9 > 0.3 > random

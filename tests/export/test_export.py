@@ -161,7 +161,7 @@ def signature(path):
     }
 
 
-def test_r34_names_types_and_shapes_are_those_of_unitys_own_models(shared, tmp_path):
+def test_names_types_and_shapes_are_those_of_unitys_own_models(shared, tmp_path):
     env = sb3.make(scene(VECTOR, 2))
     ours = ugb.export_onnx(train(baselines.PPO, env, VECTOR), env, tmp_path / "ball.onnx")
     env.close()

@@ -122,7 +122,7 @@ def test_the_checker_passes_when_an_agent_ends_at_once():
         check_multiagent_environments(env)
 
 
-def test_r33_agents_end_at_their_own_times():
+def test_agents_end_at_their_own_times():
     script = Script(
         [ask(1), ask(2), ask(3)],
         [end(1, [10], 1.0), ask(2)],

@@ -64,7 +64,7 @@ def test_an_env_runners_episodes_hold_the_scenes_truth():
     assert kinds == {(True, True), (True, False), (False, False)}
 
 
-def test_r33_ppo_trains_staggered_teams_with_two_env_runners(local_ray):
+def test_ppo_trains_staggered_teams_with_two_env_runners(local_ray):
     config = configure("mock:tag", 2, group_reward="add", lives=2)
     algorithm = config.training(train_batch_size_per_learner=128, num_epochs=1).build_algo()
     result = algorithm.train()

@@ -77,7 +77,7 @@ class Counters(Scene):
 
 
 @pytest.mark.parametrize("name", ["line", "ball", "grid"])
-def test_r31_check_env_passes_and_ppo_trains(name):
+def test_check_env_passes_and_ppo_trains(name):
     with ugb.make(f"mock:{name}") as env:
         check_env(env, warn=False)
     with sb3.make(f"mock:{name}") as env:
@@ -85,19 +85,19 @@ def test_r31_check_env_passes_and_ppo_trains(name):
         assert env.counts.transitions == model.num_timesteps >= 256
 
 
-def test_r31_check_env_passes_on_unity(unity):
-    with ugb.make(unity(), args=["--scene", "single"], flatten_actions=True) as env:
+def test_check_env_passes_on_unity(real_player):
+    with ugb.make(real_player(), args=["--scene", "single"], flatten_actions=True) as env:
         check_env(env, warn=False)
 
 
-def test_r31_render_gives_camera_frames():
+def test_render_gives_camera_frames():
     with sb3.make("mock:grid", render_mode="rgb_array") as env:
         obs = env.reset()
         np.testing.assert_array_equal(env.get_images(), obs)
         assert (env.render().dtype, env.render().shape) == (np.uint8, (108, 108, 3))
 
 
-def test_r31_an_end_is_in_info_and_returns_include_the_initial_reward(tmp_path):
+def test_an_end_is_in_info_and_returns_include_the_initial_reward(tmp_path):
     script = Script(
         [ask(1, [10], reward=0.5), ask(2, [20])],
         [ask(2, [21], reward=1)],

@@ -29,9 +29,9 @@ def blind(monkeypatch):
     )
 
 
-def mirror_return(unity, seed):
+def mirror_return(real_player, seed):
     args = ["--scene", "mirror"]
-    with sb3.make(unity(), args=args, seed=seed) as env:
+    with sb3.make(real_player(), args=args, seed=seed) as env:
         model = PPO("MlpPolicy", env, n_steps=64, seed=seed).learn(8192)
     mean = np.mean([episode["r"] for episode in model.ep_info_buffer])
     print(f"mirror, seed {seed}: {mean:.3f}")
@@ -39,13 +39,13 @@ def mirror_return(unity, seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_ppo_learns_unitys_mirror(unity, seed):
-    assert mirror_return(unity, seed) >= 0.9
+def test_ppo_learns_unitys_mirror(real_player, seed):
+    assert mirror_return(real_player, seed) >= 0.9
 
 
-def test_ppo_fails_unitys_mirror_with_zeroed_observations(unity, monkeypatch):
+def test_ppo_fails_unitys_mirror_with_zeroed_observations(real_player, monkeypatch):
     blind(monkeypatch)
-    assert mirror_return(unity, 0) < 0.3
+    assert mirror_return(real_player, 0) < 0.3
 
 
 @pytest.fixture

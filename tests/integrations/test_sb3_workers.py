@@ -10,7 +10,7 @@ vec_env = pytest.importorskip("stable_baselines3.common.vec_env")
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
-def test_r22_subproc_vec_env(tmp_path, method):
+def test_subproc_vec_env_steps_beside_an_open_env(tmp_path, method):
     build = ugb.mock.write_build("line", tmp_path)
     with ugb.make(build) as own:
         own.reset()

@@ -38,7 +38,7 @@ def test_the_example_learns_only_from_observations(blind, monkeypatch):
 
 @pytest.mark.parametrize("flatten", [True, False])
 @pytest.mark.parametrize("name", ["line", "ball", "grid", "tag", "branches"])
-def test_specs(name, flatten):
+def test_torchrls_spec_checker_passes(name, flatten):
     build = f"mock:{name}"
     if name == "branches":
         messages = [[ask(1, [floats([1], "a"), floats([2], "b")])]] * 20
@@ -78,7 +78,7 @@ def test_all_rows_ending_together_does_not_reset_unity():
     env.close()
 
 
-def test_masks_and_seeds():
+def test_a_seed_repeats_the_reset_and_its_action_mask():
     env, runs = make("mock:grid"), []
     for _ in range(2):
         env.set_seed(3)

@@ -54,11 +54,11 @@ def test_every_recorded_message_is_reproduced(shared, name):
 
 
 @pytest.mark.parametrize("name", ["OnDemand", "Turns", "Reload", "Elimination"])
-def test_lifecycles_match_the_real_player(unity, name):
+def test_lifecycles_match_the_real_player(real_player, name):
     rng = np.random.default_rng(0)
     ends = 0
     with (
-        ugb.connect(unity(), args=["--scene", name]) as real,
+        ugb.connect(real_player(), args=["--scene", name]) as real,
         ugb.connect(getattr(unity_scenes, name)()) as mock,
     ):
         actions = {}

@@ -58,8 +58,8 @@ def test_older_protocols_come_back(protocol, uneven):
         *("ondemand", "turns", "reload", "elimination"),
     ],
 )
-def test_it_has_the_real_players_spec_and_spaces(unity, name):
-    path, args = unity(), ["--scene", name]
+def test_it_has_the_real_players_spec_and_spaces(real_player, name):
+    path, args = real_player(), ["--scene", name]
     spec = ugb.inspect(path, args=args, steps=10 if name == "big" else 300, seed=0)
     assert ugb.inspect(mock.like(spec), steps=40, seed=0) == spec
     pytest.importorskip("pettingzoo", "1.24")

@@ -85,6 +85,6 @@ def test_labels_come_only_with_their_protocol(protocol, expected):
     assert observation.float_data.data == [0.5]
 
 
-def test_an_empty_sensor():
+def test_an_empty_sensor_is_sent_as_float_data():
     observation = sent(SensorSpec("nothing", (0,)), [])
     assert (observation.shape, observation.WhichOneof("observation_data")) == ([0], "float_data")

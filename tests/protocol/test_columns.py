@@ -59,7 +59,7 @@ def has_png(record):
 
 
 @pytest.mark.parametrize("scene", SCENES)
-def test_recorded_traffic(shared, reader, scene):
+def test_columns_agree_with_protobuf_on_recorded_traffic(shared, reader, scene):
     brains, firsts = {}, {}
     for request, _ in exchanges(shared / f"wire/{scene}.rpc"):
         output = pb.Envelope.FromString(request).unity_output
@@ -71,7 +71,7 @@ def test_recorded_traffic(shared, reader, scene):
     assert firsts
 
 
-def test_demonstrations(shared, reader):
+def test_columns_agree_with_protobuf_on_demonstrations(shared, reader):
     for file, facts in json.loads((shared / "demos/expected.json").read_text()).items():
         brain, records = read_demo(shared / "demos" / file, facts["records"])
         data = [record.SerializeToString() for record in records]
@@ -153,7 +153,7 @@ def record(rng, shapes, width, oddness):
     return b"".join(fields)
 
 
-def test_generated_records(reader, monkeypatch):
+def test_columns_agree_with_protobuf_on_generated_records(reader, monkeypatch):
     monkeypatch.setattr(columns, "_BLOCK_BYTES", 1000)
     rng, taken = random.Random(0), Counter()
     for _ in range(400):

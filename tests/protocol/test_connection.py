@@ -75,7 +75,7 @@ def test_the_versions_that_we_claim_suit_the_player(protocol, package, claimed):
 
 
 @pytest.mark.parametrize("protocol", PACKAGES)
-def test_r27_every_version_steps(protocol):
+def test_every_version_steps(protocol):
     old_fields = list(PACKAGES).index(protocol) < list(PACKAGES).index("1.3.0")
     connection = connect(protocol)
     connection.reset()
@@ -99,7 +99,7 @@ def test_r27_every_version_steps(protocol):
 
 
 @pytest.mark.parametrize("protocol", ["2.0.0", "API-9", "API-15", "0.17.0", "0.14.0", "", "1"])
-def test_r27_unknown_versions_are_refused_naming_both(protocol):
+def test_unknown_versions_are_refused_naming_both(protocol):
     with pytest.raises(ProtocolError, match=rf"'{protocol}'.*API-14.*1\.5\.0"):
         Connection(seed=0).handshake(hello(protocol))
 

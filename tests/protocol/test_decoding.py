@@ -28,7 +28,7 @@ def test_every_field_arrives_in_wire_order():
     assert result.action_mask is None
 
 
-def test_sensor_kinds():
+def test_buffer_goal_and_empty_sensors_are_recognized():
     connection = connect()
     record = agent(
         0,
@@ -121,7 +121,7 @@ def test_nonfinite_observations_of_any_rank(bad, shape):
 
 
 @pytest.mark.parametrize("field", ["reward", "group_reward"])
-def test_nonfinite_rewards(field):
+def test_a_nonfinite_reward_raises_or_is_replaced_with_one_warning(field):
     message = call({"A": [agent(1, **{field: 2}), agent(6, **{field: np.inf})]}, [brain()])
     with pytest.raises(NonFiniteError, match=f"Agent 6.*its {field.replace('_', ' ')}"):
         connect().receive(message)

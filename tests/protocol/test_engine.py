@@ -13,7 +13,7 @@ def sent(connection):
     return rl_input(connection.reset()).side_channel
 
 
-def test_r30_only_the_time_scale_is_sent_and_only_once():
+def test_only_the_time_scale_is_sent_and_only_once():
     connection = connect(engine={"time_scale": 20})
     assert sent(connection) == bytes.fromhex(
         "2c 34 51 e9 7e 4f ea 11 b2 38 78 4f 43 87 d1 f7 08 00 00 00 02 00 00 00 00 00 a0 41"
@@ -80,6 +80,6 @@ def test_whole_numbers_of_any_type_become_ints():
         (20, TypeError, "dict"),
     ],
 )
-def test_bad_settings(settings, error, words):
+def test_bad_settings_are_refused_with_the_cause(settings, error, words):
     with pytest.raises(error, match=words):
         check_engine(settings)

@@ -20,7 +20,7 @@ def assert_same(actual, expected, dtype):
     ("package", "shape"),
     [("2.3.0-exp.3", [64, 84, 3]), ("3.0.0-exp.1", [3, 64, 84]), ("4.0.1", [3, 64, 84])],
 )
-def test_r09_a_png_is_the_same_in_every_era(package, shape):
+def test_a_png_is_the_same_in_every_era(package, shape):
     pixels = np.zeros((64, 84, 3), np.uint8)
     pixels[1, 2] = 255, 0, 0
     assert_same(observe(png(pixels, shape), package), pixels, np.uint8)
@@ -61,12 +61,12 @@ def test_float_images_end_up_channels_last(package, shape, properties, written, 
         (3, [2, -1, 0, -1, -1, 1], [2, 5, 0]),
     ],
 )
-def test_r10_channels_of_several_pngs(channels, mapping, kept):
+def test_channels_of_several_pngs_follow_the_mapping(channels, mapping, kept):
     assert_same(observe(png(noise(6), [4, 5, channels], mapping)), noise(6)[..., kept], np.uint8)
 
 
 @pytest.mark.parametrize(("frames", "mapping"), [(1, []), (1, [0, 0, 0]), (2, [0, 0, 0, 1, 1, 1])])
-def test_r10_gray_frames_are_averaged(frames, mapping):
+def test_gray_frames_are_averaged(frames, mapping):
     pixels = noise(3 * frames)
     mean = pixels.reshape(4, 5, frames, 3).mean(axis=3)
     observation = png(pixels, [4, 5, frames], mapping)
@@ -76,7 +76,7 @@ def test_r10_gray_frames_are_averaged(frames, mapping):
 
 @pytest.mark.parametrize("mapping", [[], [0, 1, 2, 3, 4, 5]])
 @pytest.mark.parametrize("pixels", [noise(3), np.zeros((4, 5, 3))])
-def test_r10_too_few_pngs_names_the_sensor_and_both_counts(mapping, pixels):
+def test_too_few_pngs_names_the_sensor_and_both_counts(mapping, pixels):
     with pytest.raises(ProtocolError, match=r"'Grid'.*1 PNG.*3 channels.*needs 2 with 6 channels"):
         observe(png(pixels, [4, 5, 6], mapping, name="Grid"))
 

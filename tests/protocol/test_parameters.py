@@ -50,7 +50,7 @@ def test_constants_are_sent_once_in_every_version(protocol, expected):
         (MultiRange([(1, 2), (5, 6)], seed=9), struct.pack("<iii4f", 9, 2, 4, 1, 2, 5, 6)),
     ],
 )
-def test_samplers(sampler, rest):
+def test_samplers_are_sent_as_the_known_bytes(sampler, rest):
     expected = frame(PARAMETERS, text("k") + struct.pack("<i", 1) + rest)
     assert sent({"k": sampler}, "1.0.0", "1.2.0-preview") == expected
 
@@ -101,7 +101,7 @@ def test_any_kind_of_number_becomes_a_float():
         ({"size": 10**400}, ValueError, "float32"),
     ],
 )
-def test_bad_parameters(values, error, words):
+def test_bad_parameters_are_refused_with_the_cause(values, error, words):
     with pytest.raises(error, match=words):
         check_parameters(values)
 
@@ -121,7 +121,7 @@ def test_bad_parameters(values, error, words):
         (MultiRange, ([(0, 1), (3, 2)],), ValueError, "above its high"),
     ],
 )
-def test_bad_samplers(kind, arguments, error, words):
+def test_bad_samplers_are_refused_with_the_cause(kind, arguments, error, words):
     with pytest.raises(error, match=words):
         kind(*arguments)
 

@@ -45,7 +45,7 @@ def sent(connection):
     return rl_input(connection.reset()).side_channel
 
 
-def test_writing_values():
+def test_written_values_equal_the_known_bytes():
     message = OutgoingMessage()
     message.write_bool(True)
     message.write_int32(-3)
@@ -90,7 +90,7 @@ def test_a_subclass_sends_and_receives(protocol, own_id):
 
 
 @pytest.mark.parametrize(("protocol", "own_id", "to"), [("API-14", 5, 1005), ("1.5.0", ECHO, ECHO)])
-def test_raw_bytes(protocol, own_id, to):
+def test_raw_bytes_pass_both_ways(protocol, own_id, to):
     channel = RawBytesChannel(own_id)
     connection = connect(protocol, side_channels=[channel])
     channel.send_raw_data(b"ping")
@@ -101,7 +101,7 @@ def test_raw_bytes(protocol, own_id, to):
 
 
 @pytest.mark.parametrize(("protocol", "to"), [("API-14", 1), ("1.5.0", PROPERTIES)])
-def test_float_properties(protocol, to):
+def test_float_properties_pass_both_ways(protocol, to):
     channel = FloatPropertiesChannel()
     channel.set_property("mass", 2)
     connection = connect(protocol, side_channels=[channel])
@@ -160,7 +160,7 @@ def test_an_id_of_the_other_era_cannot_send(protocol, own_id, words):
         (frame(ENGINE, b""), "only sends"),
     ],
 )
-def test_bad_frames(data, cause):
+def test_a_bad_frame_is_refused_with_the_cause(data, cause):
     with pytest.raises(ProtocolError, match=cause):
         connect(side_channels=[EngineConfigurationChannel()]).receive(call(side_channel=data))
 

@@ -7,7 +7,7 @@ from unity_gym_bridge.core.errors import UnityWarning
 from unity_gym_bridge.protocol.statistics import Stat, Statistics
 
 
-def test_r29_both_values_count_once_and_an_unknown_channel_warns_once():
+def test_both_values_count_once_and_an_unknown_channel_warns_once():
     stats = Statistics()
     connection = connect(stats=stats)
     steps = [stat("hits", 2) + frame(ECHO, b"?") + stat("hits", 3), frame(ECHO, b"?")]

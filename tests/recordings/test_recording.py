@@ -29,9 +29,9 @@ def run_pool(build, steps, **options):
         return seen, pool.pop_stats(), pool.counts
 
 
-def test_unitys_teams_play_back_without_unity(unity, tmp_path):
+def test_unitys_teams_play_back_without_unity(real_player, tmp_path):
     file = tmp_path / "teams.ugbrec"
-    live = run_pool(unity(), 500, args=["--scene", "teams"], record=file)
+    live = run_pool(real_player(), 500, args=["--scene", "teams"], record=file)
     script = (
         "import pickle, sys; from tests.recordings.test_recording import run_pool;"
         "sys.addaudithook(lambda event, _: event == 'subprocess.Popen' and sys.exit('launched'));"

@@ -9,7 +9,7 @@ def reordering():
     return Script([ask(0), ask(1), ask(2)], [ask(2), ask(0), ask(1)], [ask(1), ask(2), ask(0)])
 
 
-def test_r01_each_row_keeps_its_agent():
+def test_each_row_keeps_its_agent():
     script = reordering()
     with ugb.make_vec(script) as envs:
         envs.reset()
@@ -20,7 +20,7 @@ def test_r01_each_row_keeps_its_agent():
     assert script.actions(1) == [[0.5], [0], [0.25]]
 
 
-def test_r01_make_controls_one_agent_and_warns_once(recwarn):
+def test_make_controls_one_agent_and_warns_once(recwarn):
     script = reordering()
     with ugb.make(script) as env:
         env.reset()
@@ -31,7 +31,7 @@ def test_r01_make_controls_one_agent_and_warns_once(recwarn):
     assert warning.filename == __file__
 
 
-def test_r02_a_message_with_only_a_terminal_is_folded_in():
+def test_a_message_with_only_a_terminal_is_folded_in():
     script = Script([ask(0), ask(1)], [end(0, [9], -1)], [ask(0), ask(1, reward=0.1)])
     with ugb.make_vec(script) as envs:
         envs.reset()
@@ -44,7 +44,7 @@ def test_r02_a_message_with_only_a_terminal_is_folded_in():
 
 
 @pytest.mark.parametrize("limit", [True, False])
-def test_r03_terminal_and_decision_together(limit):
+def test_a_terminal_ends_the_episode_and_the_decision_beside_it_starts_the_next(limit):
     script = Script([ask(0, [1])], [end(0, [5], 1, limit), ask(0, [0])])
     with ugb.make(script) as env:
         env.reset()
@@ -55,7 +55,7 @@ def test_r03_terminal_and_decision_together(limit):
 
 
 @pytest.mark.parametrize("apart", [True, False])
-def test_r04_ending_twice_is_one_episode(apart):
+def test_ending_twice_is_one_episode(apart):
     entries = [end(0, reward=1), end(0), ask(0, [7])]
     messages = [[entry] for entry in entries] if apart else [entries]
     with ugb.make_vec(Script([ask(0)], *messages)) as envs:
@@ -73,7 +73,7 @@ def reloading():
     return Script([ask(0)], *([end(agent, reward=1), ask(agent + 1)] for agent in range(10)))
 
 
-def test_r05_new_ids_take_the_vacated_slot():
+def test_new_ids_take_the_vacated_slot():
     with ugb.make(reloading()) as env, ugb.make_vec(reloading()) as envs:
         envs.reset()
         for episode in range(10):

@@ -27,7 +27,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def test_r21_no_port_is_ever_in_the_way(tmp_path):
+def test_no_port_is_ever_in_the_way(tmp_path):
     line, ball = (mock.write_build(name, tmp_path / name) for name in ("line", "ball"))
     for _ in range(5):
         ugb.make(line).close()
@@ -35,7 +35,7 @@ def test_r21_no_port_is_ever_in_the_way(tmp_path):
         assert (one.reset()[0].shape, twelve.reset()[0].shape) == ((1, 2), (12, 4))
 
 
-def test_r21_a_busy_port_is_named(tmp_path):
+def test_a_busy_port_is_named(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         with pytest.raises(ugb.LaunchError, match=str(port)):
@@ -65,7 +65,7 @@ def test_the_editor_is_waited_for(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("protocol", ["API-14", "0.15.0", "1.0.0", "1.5.0"])
-def test_r27_every_version_works(tmp_path, protocol):
+def test_every_version_works(tmp_path, protocol):
     scene = type(mock.load("line"))(protocol=protocol)
     with ugb.make(mock.write_build(scene, tmp_path)) as env:
         for _ in range(3):
@@ -76,14 +76,14 @@ def test_r27_every_version_works(tmp_path, protocol):
 
 
 @pytest.mark.parametrize("protocol", ["2.0.0", "API-9"])
-def test_r27_an_unknown_version_is_refused(tmp_path, protocol):
+def test_an_unknown_version_is_refused(tmp_path, protocol):
     build = mock.write_build(type(mock.load("line"))(protocol=protocol), tmp_path)
     with pytest.raises(ugb.ProtocolError, match=rf"{protocol}.*1\.5\.0"):
         ugb.make(build)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the names are those of a Linux build")
-def test_r28_finding_the_build(tmp_path):
+def test_a_build_is_found_by_file_stem_or_folder_and_failures_are_named(tmp_path):
     build = mock.write_build("line", tmp_path / "my builds" / "v1.2")
     for path in (build, str(build.with_suffix("")), build.parent):
         with ugb.connect(path) as unity:
@@ -108,7 +108,7 @@ class Chatty(type(mock.load("line"))):
         self.send_message(channel, payload)
 
 
-def test_r29_statistics_need_no_set_up(recwarn):
+def test_statistics_need_no_set_up(recwarn):
     with ugb.make(Chatty()) as env:
         env.reset()
         env.step(0)
@@ -134,7 +134,7 @@ def test_messages_queued_before_opening_reach_each_new_player():
     assert channel.get_and_clear_received_messages() == [b"set-up", b"set-up", b"once", b"set-up"]
 
 
-def test_r35_importing_needs_no_network_and_leaves_no_files(tmp_path):
+def test_importing_needs_no_network_and_leaves_no_files(tmp_path):
     script = """
         import importlib, pkgutil, sys
         calls = []

@@ -12,14 +12,14 @@ def late_arrivals():
     return Script({}, {}, {}, *[walker] * 16, *[{**walker, "Flyer": [ask(1, [3])]}] * 5)
 
 
-def test_r06_an_env_bound_to_one_behavior_ignores_a_late_one():
+def test_an_env_bound_to_one_behavior_ignores_a_late_one():
     with ugb.make(late_arrivals()) as env:
         assert env.observation_space.shape == (2,)
         env.reset()
         assert [env.step([0])[0].tolist() for _ in range(20)] == [[1, 2]] * 20
 
 
-def test_r06_pettingzoo_exposes_a_late_behavior():
+def test_pettingzoo_exposes_a_late_behavior():
     pytest.importorskip("pettingzoo", "1.24")
     with ugb.make_parallel(late_arrivals()) as env:
         env.reset()
@@ -38,7 +38,7 @@ def two_rates():
     return Script(*map(message, range(11)))
 
 
-def test_r07_each_behavior_has_its_own_rate_in_the_pool():
+def test_each_behavior_has_its_own_rate_in_the_pool():
     with ugb.make_pool(script := two_rates()) as pool:
         shapes = [pool.observation_space(name).shape for name in ("Fast", "Slow")]
         earned = []
@@ -51,7 +51,7 @@ def test_r07_each_behavior_has_its_own_rate_in_the_pool():
     assert [len(script.actions(n, "Slow")) for n in range(10)] == [1, 0, 0] * 3 + [1]
 
 
-def test_r07_each_behavior_has_its_own_rate_in_pettingzoo():
+def test_each_behavior_has_its_own_rate_in_pettingzoo():
     pytest.importorskip("pettingzoo", "1.24")
     with ugb.make_parallel(script := two_rates()) as env:
         env.reset()
@@ -61,7 +61,7 @@ def test_r07_each_behavior_has_its_own_rate_in_pettingzoo():
 
 
 @pytest.mark.parametrize(("option", "reward"), [(None, 0), ("separate", 0), ("add", 1)])
-def test_r08_group_reward_is_never_lost(option, reward):
+def test_group_reward_is_never_lost(option, reward):
     def script():
         won = {"group_id": 1, "group_reward": 1}
         return Script([ask(0), ask(1)], [end(0, **won), ask(0), ask(1, **won)])

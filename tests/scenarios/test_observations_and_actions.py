@@ -19,7 +19,7 @@ def noise(*shape):
 
 
 @pytest.mark.parametrize(("package", "shape"), [("2.3.0", (64, 84, 3)), ("3.0.0", (3, 64, 84))])
-def test_r09_one_image_layout_for_every_version(package, shape):
+def test_one_image_layout_for_every_version(package, shape):
     pixels = np.zeros((64, 84, 3), np.uint8)
     pixels[1, 2, 0] = 255
     obs, space = first_obs(png(pixels, shape), package=package)
@@ -30,7 +30,7 @@ def test_r09_one_image_layout_for_every_version(package, shape):
     assert space == spaces.Box(0, 1, (64, 84, 3), np.float32)
 
 
-def test_r10_more_than_three_channels():
+def test_more_than_three_channels_arrive_in_order():
     pixels = noise(5, 7, 6)
     np.testing.assert_array_equal(first_obs(png(pixels, (5, 7, 6)))[0], pixels)
     four = png(pixels, (5, 7, 4), mapping=[0, 1, 2, 3, -1, -1])
@@ -41,7 +41,7 @@ def test_r10_more_than_three_channels():
     assert script.players[0].closed
 
 
-def test_r11_several_sensors_make_a_dict():
+def test_several_sensors_make_a_dict():
     camera = png(noise(40, 40, 3), (40, 40, 3))
     obs, space = first_obs(camera, floats(range(12), "rays"), floats(range(5), "body"))
     assert [(key, box.shape) for key, box in space.items()] == [
@@ -65,7 +65,7 @@ def test_sensor_keys_are_unique_and_usable():
     }
 
 
-def test_r12_a_blank_camera_warns_once(recwarn):
+def test_a_blank_camera_warns_once(recwarn):
     grey = png(np.full((8, 8, 3), 205, np.uint8), (8, 8, 3), "FrontCamera")
     with ugb.make(Script([ask(0, [grey])], [ask(0, [grey])])) as env:
         env.reset(seed=1)
@@ -91,7 +91,7 @@ class Large(mock.Scene):
             self.add(Wide())
 
 
-def test_r13_messages_over_four_mebibytes(tmp_path):
+def test_messages_over_four_mebibytes_arrive(tmp_path):
     expected = np.arange(65_536) + np.arange(16)[:, None]
     with ugb.make_vec(mock.write_build(Large(), tmp_path)) as envs:
         np.testing.assert_array_equal(envs.reset()[0], expected)
@@ -119,13 +119,13 @@ def batch_of_one(action):
 
 
 @pytest.mark.parametrize("convert", [list, np.float64, np.float32, np.float16])
-def test_r14_continuous_actions_arrive_exactly(convert):
+def test_continuous_actions_arrive_exactly(convert):
     box = spaces.Box(-1, 1, (2,), np.float32)
     assert sent(convert([0.25, -1.5]), continuous=2) == (box, [0.25, -1.5])
 
 
 @pytest.mark.parametrize("action", [2, np.int64(2), np.uint8(2), np.array(2), [2], 2.0])
-def test_r14_discrete_actions_of_any_type(action):
+def test_discrete_actions_of_any_type_arrive(action):
     assert sent(action, continuous=0, branches=[5]) == (spaces.Discrete(5), [2])
 
 
@@ -146,7 +146,7 @@ def test_r14_discrete_actions_of_any_type(action):
         ({"continuous": 1, "branches": [3]}, {"continuous": [0]}, ValueError, "needs the keys"),
     ],
 )
-def test_r14_a_wrong_action_sends_nothing_and_leaves_the_env_usable(spec, action, error, words):
+def test_a_wrong_action_sends_nothing_and_leaves_the_env_usable(spec, action, error, words):
     script = Script([ask(0)], [ask(0, [8])], **spec)
     with ugb.make(script) as env:
         env.reset()
@@ -156,14 +156,14 @@ def test_r14_a_wrong_action_sends_nothing_and_leaves_the_env_usable(spec, action
         assert env.step(env.action_space.sample())[0].tolist() == [8]
 
 
-def test_r15_branches():
+def test_branches_are_multidiscrete_or_flattened_to_discrete():
     spec = {"continuous": 0, "branches": [3, 2]}
     assert sent([2, 1], **spec) == (spaces.MultiDiscrete([3, 2]), [2, 1])
     for action, choices in {0: [0, 0], 1: [0, 1], 5: [2, 1]}.items():
         assert sent(action, flatten=True, **spec) == (spaces.Discrete(6), choices)
 
 
-def test_r16_mixed_actions():
+def test_hybrid_actions_arrive_from_a_tuple_or_a_dict():
     spec = {"continuous": 2, "branches": [3]}
     space = spaces.Dict(continuous=spaces.Box(-1, 1, (2,)), discrete=spaces.Discrete(3))
     assert sent(([0.5, -1], [2]), **spec) == (space, [0.5, -1, 2])

@@ -42,7 +42,7 @@ def build(tmp_path):
 
 
 @pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
-def test_r22_subprocess_vector_envs(build, method):
+def test_async_vector_env_steps_beside_an_open_env(build, method):
     path = build()
     with ugb.make(path) as own:
         own.reset()
@@ -74,7 +74,7 @@ ENDINGS = {
 
 @pytest.mark.parametrize("launcher", [[], ["sh", "-c", '"$@"; true', "sh"]])
 @pytest.mark.parametrize("ending", ENDINGS)
-def test_r23_no_player_is_left_behind(build, tmp_path, ending, launcher):
+def test_no_player_is_left_behind(build, tmp_path, ending, launcher):
     script = f"""
         import os, signal, psutil, unity_gym_bridge as ugb
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -91,7 +91,7 @@ def test_r23_no_player_is_left_behind(build, tmp_path, ending, launcher):
     assert eventually(lambda: not any(is_running(int(pid)) for pid in pids), 5)
 
 
-def test_r23_a_player_that_ignores_the_request_to_quit(build):
+def test_close_ends_a_player_that_ignores_the_request_to_quit(build):
     before = set(psutil.Process().children(recursive=True))
     env = ugb.make(build())
     family = [p for p in psutil.Process().children(recursive=True) if p not in before]
@@ -133,7 +133,7 @@ def test_reset_works_after_ctrl_c_in_mid_step(build):
         assert (envs.counts.transitions, envs.counts.abandoned) == (4, 2)
 
 
-def test_r24_a_crash_surfaces_with_its_code_and_log(build, tmp_path):
+def test_a_crash_surfaces_with_its_code_and_log(build, tmp_path):
     with ugb.make_vec(build(crash_at_step=50), log_dir=tmp_path) as envs:
         envs.reset()
         for _ in range(49):
@@ -145,7 +145,7 @@ def test_r24_a_crash_surfaces_with_its_code_and_log(build, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Restarting player")
-def test_r24_restarts_are_flagged_and_limited(build, tmp_path):
+def test_restarts_are_flagged_and_limited(build, tmp_path):
     with ugb.make_vec(build(crash_at_step=2), max_restarts=1, log_dir=tmp_path) as envs:
         envs.reset()
         assert [envs.step([0])[4]["restarted"].item() for _ in range(3)] == [False, True, False]
@@ -153,7 +153,7 @@ def test_r24_restarts_are_flagged_and_limited(build, tmp_path):
             envs.step([0])
 
 
-def test_r25_proxy_variables_do_not_divert_the_player(build, monkeypatch):
+def test_proxy_variables_do_not_divert_the_player(build, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
         for name in ("http_proxy", "https_proxy"):
@@ -175,7 +175,7 @@ class NobodyAsks(mock.Scene):
 
 
 @pytest.mark.parametrize("stage", ["did not connect", "Decision Requester", "middle of a run"])
-def test_r26_each_stage_has_its_own_timeout(build, tmp_path, stage):
+def test_each_stage_has_its_own_timeout(build, tmp_path, stage):
     options = {"timeout": 1, "connect_timeout": 30, "log_dir": tmp_path / "logs"}
     if stage == "did not connect":
         path, options["connect_timeout"] = tmp_path / "silent.sh", None

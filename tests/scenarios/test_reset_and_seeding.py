@@ -30,7 +30,7 @@ def finish(env):
         pass
 
 
-def test_r17_no_level_is_skipped():
+def test_no_level_is_skipped():
     scene = Levels()
     with ugb.make(scene) as env:
         for level in range(4):
@@ -44,7 +44,7 @@ def test_r17_no_level_is_skipped():
         assert env.reset()[0][0] == 6
 
 
-def test_r17_a_vector_reset_after_all_have_ended_skips_no_level():
+def test_a_vector_reset_after_all_have_ended_skips_no_level():
     with ugb.make_vec(Levels()) as envs:
         assert envs.reset()[0][0, 0] == 0
         while not envs.step([[0]])[3].all():
@@ -54,7 +54,7 @@ def test_r17_a_vector_reset_after_all_have_ended_skips_no_level():
         assert envs.reset()[0][0, 0] == 2
 
 
-def test_r18_a_leftover_terminal_never_shows():
+def test_a_leftover_terminal_never_shows():
     script = Script([ask(0, [1])], [ask(0, [2])], [end(0, [9], -1), ask(0, [0])], [ask(0, [3])])
     with ugb.make(script) as env:
         env.reset()
@@ -71,14 +71,14 @@ def trajectory(envs, seed):
 
 
 @pytest.mark.parametrize("over_grpc", [False, True])
-def test_r19_a_seed_decides_the_trajectory(tmp_path, over_grpc):
+def test_a_seed_decides_the_trajectory(tmp_path, over_grpc):
     with ugb.make_vec(mock.write_build("ball", tmp_path) if over_grpc else "mock:ball") as envs:
         first, again, other = (trajectory(envs, seed) for seed in (7, 7, 8))
     np.testing.assert_array_equal(first, again)
     assert not np.array_equal(first, other)
 
 
-def test_r19_only_a_new_seed_or_a_used_player_relaunches():
+def test_only_a_new_seed_or_a_used_player_relaunches():
     scene = Levels()
     with ugb.make(scene, seed=7) as env:
         env.reset(seed=7)
@@ -96,7 +96,7 @@ def test_r19_only_a_new_seed_or_a_used_player_relaunches():
     assert [launch.seed for launch in scene.launches] == [1]
 
 
-def test_r19_the_editor_cannot_be_reseeded():
+def test_the_editor_cannot_be_reseeded():
     with ugb.make(script := Script([ask(0)], editor=True), seed=1) as env:
         with pytest.warns(ugb.UnityWarning, match="cannot reseed"):
             env.reset(seed=2)
@@ -105,7 +105,7 @@ def test_r19_the_editor_cannot_be_reseeded():
 
 @pytest.mark.parametrize("protocol", ["API-14", "0.15.0", "1.5.0"])
 @pytest.mark.parametrize("seed", [None, 4])
-def test_r20_parameters_apply_to_the_episode_that_reset_begins(protocol, seed):
+def test_parameters_apply_to_the_episode_that_reset_begins(protocol, seed):
     with ugb.make(Levels(protocol=protocol)) as env:
         assert env.reset(seed=seed, options={"parameters": {"size": 3}})[0][1] == 3
         finish(env)
@@ -123,7 +123,7 @@ def test_set_parameters_needs_no_reset():
 
 
 @pytest.mark.parametrize("make", [ugb.make, ugb.make_vec])
-def test_r19_seeded_resets_in_a_row_repeat_without_a_relaunch(make):
+def test_seeded_resets_in_a_row_repeat_without_a_relaunch(make):
     with make(scene := mock.load("line"), seed=7) as env:
         first = env.reset()
         for _ in range(3):

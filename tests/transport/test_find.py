@@ -25,7 +25,7 @@ def create(folder, *names):
 @pytest.mark.parametrize("platform", LAYOUTS)
 @pytest.mark.parametrize("folder_name", ["my builds/v1.2", "my.apps/[a]x.exe.d"])
 @pytest.mark.parametrize("kind", [str, Path])
-def test_r28_every_way_to_name_a_build(tmp_path, platform, folder_name, kind):
+def test_every_way_to_name_a_build_finds_it(tmp_path, platform, folder_name, kind):
     folder = tmp_path / folder_name
     executable = create(folder, *LAYOUTS[platform])
     for path in [executable, folder, folder / "Game", *(folder / n for n in NAMES.values())]:
@@ -52,13 +52,13 @@ def test_relative_and_home_paths_become_absolute(tmp_path, monkeypatch):
         ("darwin", ["New.app/Contents/MacOS/Old", "New.app/Contents/MacOS/.DS_Store"], "New"),
     ],
 )
-def test_unusual_layouts(tmp_path, platform, files, given):
+def test_the_executable_is_found_in_unusual_layouts(tmp_path, platform, files, given):
     executable = create(tmp_path, *files)
     assert find_executable(tmp_path / given, platform=platform) == executable
 
 
 @pytest.mark.parametrize("platform", LAYOUTS)
-def test_r28_a_wrong_path_lists_what_was_tried_and_is_no_glob(tmp_path, platform):
+def test_a_wrong_path_lists_what_was_tried_and_is_no_glob(tmp_path, platform):
     create(tmp_path, *LAYOUTS[platform])
     with pytest.raises(LaunchError, match="Tried") as caught:
         find_executable(tmp_path / "G[a]me", platform=platform)
@@ -66,7 +66,7 @@ def test_r28_a_wrong_path_lists_what_was_tried_and_is_no_glob(tmp_path, platform
 
 
 @pytest.mark.parametrize("platform", LAYOUTS)
-def test_r28_several_builds_are_listed(tmp_path, platform):
+def test_several_builds_are_listed(tmp_path, platform):
     create(tmp_path, *LAYOUTS[platform], *(n.replace("Game", "Other") for n in LAYOUTS[platform]))
     with pytest.raises(LaunchError, match="several builds") as caught:
         find_executable(tmp_path, platform=platform)
@@ -76,7 +76,7 @@ def test_r28_several_builds_are_listed(tmp_path, platform):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no execute bit")
 @pytest.mark.parametrize("platform", ["linux", "darwin"])
-def test_r28_a_missing_execute_bit_names_the_fix(tmp_path, platform):
+def test_a_missing_execute_bit_names_the_fix(tmp_path, platform):
     executable = create(tmp_path / "my builds", *LAYOUTS[platform])
     executable.chmod(0o644)
     with pytest.raises(LaunchError) as caught:

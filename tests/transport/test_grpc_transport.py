@@ -52,7 +52,7 @@ def editor(start, build):
             player.kill()
 
 
-def test_r13_messages_of_any_size_pass_both_ways(start):
+def test_messages_of_any_size_pass_both_ways(start):
     transport = start()
     hello(transport)
     for size in [0, 1, 16 * 65_536 * 4 + 1000, 20_000_000, 2]:
@@ -60,7 +60,7 @@ def test_r13_messages_of_any_size_pass_both_ways(start):
         assert ask(transport, message) == message
 
 
-def test_r28_a_folder_with_spaces_launches_with_the_bound_port(start, build):
+def test_a_folder_with_spaces_launches_with_the_bound_port(start, build):
     transport = start("two words", executable=find_executable(build.parent, platform="linux"))
     player, port = hello(transport), str(transport.port)
     assert player["pid"] == transport.pid
@@ -68,7 +68,7 @@ def test_r28_a_folder_with_spaces_launches_with_the_bound_port(start, build):
     assert player["argv"][-1] == "two words"
 
 
-def test_r21_a_port_is_free_as_soon_as_close_returns(start):
+def test_a_port_is_free_as_soon_as_close_returns(start):
     port = None
     for grace in [0, FOR_EVER, 0]:
         transport = start(port=port)
@@ -79,7 +79,7 @@ def test_r21_a_port_is_free_as_soon_as_close_returns(start):
         socket.create_server(("127.0.0.1", port)).close()
 
 
-def test_r21_two_at_once_each_have_their_own_player(start, tmp_path):
+def test_two_at_once_each_have_their_own_player(start, tmp_path):
     logs = tmp_path / "new" / "logs"
     first, second = start(log_dir=logs), start(log_dir=logs)
     assert [hello(first)["pid"], hello(second)["pid"]] == [first.pid, second.pid]
@@ -95,7 +95,7 @@ def test_r21_two_at_once_each_have_their_own_player(start, tmp_path):
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1", "::1"])
-def test_r21_a_port_busy_on_either_address_is_refused(start, temporary_root, address):
+def test_a_port_busy_on_either_address_is_refused(start, temporary_root, address):
     with listen(address) as other:
         port = other.getsockname()[1]
         transport = start(port=port)
@@ -121,7 +121,7 @@ def test_it_listens_on_loopback_only(start, host, dialed, addresses):
     assert {s.port for s in listening} == {transport.port}
 
 
-def test_r25_the_player_ignores_proxies_and_we_keep_them(start, monkeypatch):
+def test_the_player_ignores_proxies_and_we_keep_them(start, monkeypatch):
     with listen("127.0.0.1") as proxy:
         for name in ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY", "grpc_proxy"]:
             monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.getsockname()[1]}")
@@ -307,24 +307,24 @@ class TestWithUnitysOwnClient:
         assert b"?team=0" in ask(transport, self.RESET)
         return [ask(transport, self.STEP) for _ in range(3)]
 
-    def test_it_plays_and_quits_when_asked(self, start, unity, temporary_root):
-        transport = start("--scene", "single", executable=unity())
+    def test_it_plays_and_quits_when_asked(self, start, real_player, temporary_root):
+        transport = start("--scene", "single", executable=real_player())
         assert all(b"?team=0" in message for message in self.play(transport))
         transport.send(GOODBYE)
         with pytest.raises(PlayerExitedError, match="exited with code 0"):
             transport.receive(PATIENCE)
 
-    def test_its_big_messages_arrive(self, start, unity):
-        transport = start("--scene", "big", executable=unity())
+    def test_its_big_messages_arrive(self, start, real_player):
+        transport = start("--scene", "big", executable=real_player())
         assert min(map(len, self.play(transport))) > 80_000
         transport.close(FOR_EVER)
         assert not psutil.pid_exists(transport.pid)
 
-    def test_as_an_editor_it_leaves_when_we_close(self, start, unity):
+    def test_as_an_editor_it_leaves_when_we_close(self, start, real_player):
         transport = start(executable=None)
         port = str(eventually(lambda: transport.port))
         flags = ["-batchmode", "-nographics", "--scene", "single", "--mlagents-port", port]
-        with subprocess.Popen([unity(), *flags]) as player:
+        with subprocess.Popen([real_player(), *flags]) as player:
             try:
                 self.play(transport)
                 transport.send(GOODBYE)

@@ -41,9 +41,9 @@ SB3_CASES = {
 
 
 @pytest.mark.parametrize("case", SB3_CASES)
-def test_sb3_models_act_inside_unity_as_in_python(unity, tmp_path, case):
+def test_sb3_models_act_inside_unity_as_in_python(real_player, tmp_path, case):
     algorithm, kind, flags = SB3_CASES[case]
-    player, scene = unity("2.0.1"), probe(flags)
+    player, scene = real_player("2.0.1"), probe(flags)
     env = sb3.make(player, args=scene, seed=0)
     wrapped = VecNormalize(env) if case == "buffer" else env
     size = {"buffer_size": 100} if algorithm is baselines.SAC else {"n_steps": 8}
@@ -114,8 +114,8 @@ def export_module(player, case, path, **options):
 
 
 @pytest.mark.parametrize("case", MODULES)
-def test_modules_act_inside_unity_as_in_python_and_in_load_onnx(unity, tmp_path, case):
-    player, path = unity("2.0.1"), tmp_path / "model.onnx"
+def test_modules_act_inside_unity_as_in_python_and_in_load_onnx(real_player, tmp_path, case):
+    player, path = real_player("2.0.1"), tmp_path / "model.onnx"
     module, env, scene = export_module(player, case, path)
     ledger = play_in_unity(player, path, scene, TICKS)
     assert sum(row["first"] for row in ledger) > 3
@@ -123,19 +123,19 @@ def test_modules_act_inside_unity_as_in_python_and_in_load_onnx(unity, tmp_path,
     assert_acts_alike(ledger, env, ugb.load_onnx(path))
 
 
-def test_an_export_from_a_4_0_build_would_misread_a_buffer_in_2_0(unity, tmp_path):
+def test_an_export_from_a_4_0_build_would_misread_a_buffer_in_2_0(real_player, tmp_path):
     path = tmp_path / "model.onnx"
-    module, env, scene = export_module(unity("4.0.0"), "attention", path)
+    module, env, scene = export_module(real_player("4.0.0"), "attention", path)
     assert env.package_version == "4.0.0"
     with pytest.raises(AssertionError, match="Not equal to tolerance"):
-        assert_acts_alike(play_in_unity(unity("2.0.1"), path, scene, TICKS), env, module)
+        assert_acts_alike(play_in_unity(real_player("2.0.1"), path, scene, TICKS), env, module)
     ugb.export_onnx(module, env, path, package_version="2.0.1")
-    assert_acts_alike(play_in_unity(unity("2.0.1"), path, scene, TICKS), env, module)
+    assert_acts_alike(play_in_unity(real_player("2.0.1"), path, scene, TICKS), env, module)
 
 
-def test_load_onnx_feeds_a_buffer_to_an_unmarked_model_as_barracuda_does(unity, tmp_path):
+def test_load_onnx_feeds_a_buffer_to_an_unmarked_model_as_barracuda_does(real_player, tmp_path):
     """The 2.x trainer's models reorder a buffer as ours do, and have no metadata."""
-    player, path = unity("2.0.1"), tmp_path / "model.onnx"
+    player, path = real_player("2.0.1"), tmp_path / "model.onnx"
     _, env, scene = export_module(player, "attention", path)
     model = onnx.load(path)
     del model.metadata_props[:]
@@ -146,10 +146,12 @@ def test_load_onnx_feeds_a_buffer_to_an_unmarked_model_as_barracuda_does(unity, 
 
 
 @pytest.mark.parametrize("version", ["2.0.1", "4.0.0"])
-def test_an_export_for_2_0_plays_a_build_of_either_version(unity, tmp_path, version):
+def test_an_export_for_2_0_plays_a_build_of_either_version(real_player, tmp_path, version):
     path = tmp_path / "model.onnx"
-    module, _, scene = export_module(unity(version), "attention", path, package_version="2.0.1")
-    with ugb.make_vec(unity(version), args=scene, seed=0) as env:
+    module, _, scene = export_module(
+        real_player(version), "attention", path, package_version="2.0.1"
+    )
+    with ugb.make_vec(real_player(version), args=scene, seed=0) as env:
         obs, agents = env.reset()[0], (np.arange(3), np.ones(3, bool))
     found = ugb.load_onnx(path).act(obs, None, *agents)
     np.testing.assert_allclose(found, module.act(obs, None, *agents), rtol=0, atol=1e-5)

@@ -22,25 +22,25 @@ def grids(build, *args):
 @pytest.mark.parametrize(
     "tags", ["Finish", "Player,Finish", "Player,Respawn,Finish", "Finish,Player,Respawn,MainCamera"]
 )
-def test_a_grid_as_png_equals_the_same_grid_uncompressed(unity, version, tags, stacks):
+def test_a_grid_as_png_equals_the_same_grid_uncompressed(real_player, version, tags, stacks):
     args = ["--tags", tags, "--stacks", str(stacks)]
-    png = grids(unity(version), *args)
+    png = grids(real_player(version), *args)
     assert png.shape[1:] == (20, 20, stacks * len(tags.split(",")))
     assert set(np.unique(png)) == {0.0, 1.0}
-    np.testing.assert_array_equal(png, grids(unity(version), *args, "--raw"))
+    np.testing.assert_array_equal(png, grids(real_player(version), *args, "--raw"))
 
 
-def test_a_grid_that_is_not_square_is_told_to_be(unity, version, tmp_path):
+def test_a_grid_that_is_not_square_is_told_to_be(real_player, version, tmp_path):
     with pytest.raises(ugb.ProtocolError, match="same x and z") as caught:
-        ugb.make(unity(version), args=["--scene", "rays", "--depth", "24"], log_dir=tmp_path)
+        ugb.make(real_player(version), args=["--scene", "rays", "--depth", "24"], log_dir=tmp_path)
     assert "compression to None" not in str(caught.value)
 
 
-def test_an_uncompressed_grid_that_is_not_square_is_told_too(unity, version, tmp_path):
+def test_an_uncompressed_grid_that_is_not_square_is_told_too(real_player, version, tmp_path):
     args = ["--scene", "rays", "--depth", "24", "--raw"]
     with pytest.raises(ugb.PlayerTimeoutError, match=r"Likely cause: .*same x and z"):
         ugb.make(
-            unity(version),
+            real_player(version),
             args=args,
             timeout=2,
             connect_timeout=60,
@@ -49,7 +49,9 @@ def test_an_uncompressed_grid_that_is_not_square_is_told_too(unity, version, tmp
         )
 
 
-def test_the_exception_of_a_grid_that_is_not_square_comes_with_the_advice(unity, version, tmp_path):
+def test_the_exception_of_a_grid_that_is_not_square_comes_with_the_advice(
+    real_player, version, tmp_path
+):
     args = ["--scene", "rays", "--depth", "24", "--raw"]
     with pytest.raises(ugb.GameError, match="same x and z"):
-        ugb.make(unity(version), args=args, log_dir=tmp_path, game_errors="raise")
+        ugb.make(real_player(version), args=args, log_dir=tmp_path, game_errors="raise")

@@ -54,10 +54,10 @@ def check_observations(delivered, written, layouts, images):
     ("sensors", "images"), [*((name, "uint8") for name in SENSORS), ("PNG", "float")]
 )
 def test_every_observation_mask_action_and_reward_equals_the_ledger(
-    each_unity, tmp_path, sensors, images
+    each_real_player, tmp_path, sensors, images
 ):
     ledger, layouts = tmp_path / "ledger", SENSORS[sensors]
-    steps = play(each_unity, ledger, layouts, images=images)
+    steps = play(each_real_player, ledger, layouts, images=images)
     lines = [json.loads(line) for line in ledger.read_text().splitlines()]
     for agent in range(AGENTS):
         written = [line for line in lines if line["agent"] == agent]

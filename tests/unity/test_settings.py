@@ -21,19 +21,21 @@ def watch(build, think_seconds, **options):
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_logic_in_update_does_not_depend_on_how_fast_python_is(unity, version):
-    np.testing.assert_array_equal(watch(unity(version), 0), watch(unity(version), 0.005))
+def test_logic_in_update_does_not_depend_on_how_fast_python_is(real_player, version):
+    np.testing.assert_array_equal(
+        watch(real_player(version), 0), watch(real_player(version), 0.005)
+    )
 
 
-def test_it_does_without_the_capture_frame_rate(unity):
+def test_it_does_without_the_capture_frame_rate(real_player):
     free = {"engine": {"capture_frame_rate": None}}
-    assert not np.array_equal(watch(unity(), 0, **free), watch(unity(), 0.005, **free))
+    assert not np.array_equal(watch(real_player(), 0, **free), watch(real_player(), 0.005, **free))
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_a_seed_repeats_a_run_on_physics(unity, version):
+def test_a_seed_repeats_a_run_on_physics(real_player, version):
     def run(seed):
-        with ugb.make_vec(unity(version), seed=seed) as envs:
+        with ugb.make_vec(real_player(version), seed=seed) as envs:
             envs.reset()
             envs.action_space.seed(0)
             return np.array([envs.step(envs.action_space.sample())[0] for _ in range(60)])
@@ -43,8 +45,8 @@ def test_a_seed_repeats_a_run_on_physics(unity, version):
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_parameters_apply_to_the_episode_that_reset_returns(unity, version):
-    with ugb.make(unity(version), args=["--scene", "single"]) as env:
+def test_parameters_apply_to_the_episode_that_reset_returns(real_player, version):
+    with ugb.make(real_player(version), args=["--scene", "single"]) as env:
         for start in (0.125, 0.25, 0.375):
             env.set_parameters({"start": start})
             assert env.reset()[0][0] == start

@@ -28,8 +28,8 @@ def check_episode(first, last, earned, terminated, truncated, limit):
 
 
 @pytest.mark.parametrize("scene", SCENES)
-def test_make_delivers_whole_episodes(unity, scene):
-    with ugb.make(unity(), args=["--scene", scene], seed=3) as env:
+def test_make_delivers_whole_episodes(real_player, scene):
+    with ugb.make(real_player(), args=["--scene", scene], seed=3) as env:
         env.action_space.seed(0)
         for _ in range(8):
             obs, info = env.reset()
@@ -43,9 +43,9 @@ def test_make_delivers_whole_episodes(unity, scene):
 
 
 @pytest.mark.parametrize("scene", SCENES)
-def test_make_vec_keeps_each_agent_in_its_row(unity, scene):
+def test_make_vec_keeps_each_agent_in_its_row(real_player, scene):
     agents, limit = SCENES[scene]
-    with ugb.make_vec(unity(), args=["--scene", scene], seed=3) as envs:
+    with ugb.make_vec(real_player(), args=["--scene", scene], seed=3) as envs:
         envs.action_space.seed(0)
         obs, info = envs.reset()
         first, earned, ends = walker(obs), np.zeros(agents), 0
@@ -63,8 +63,8 @@ def test_make_vec_keeps_each_agent_in_its_row(unity, scene):
         assert envs.counts.transitions == 100 * agents
 
 
-def test_the_big_image_is_height_width_channel(each_unity):
-    with ugb.make(each_unity, args=["--scene", "big"]) as env:
+def test_the_big_image_is_height_width_channel(each_real_player):
+    with ugb.make(each_real_player, args=["--scene", "big"]) as env:
         image = env.reset()[0]["Ramp"]
     ramp = np.arange(3 * 84 * 84, dtype=np.float32).reshape(3, 84, 84) / 32768
     np.testing.assert_array_equal(image, ramp.transpose(1, 2, 0))
@@ -82,7 +82,7 @@ VIEWS = {
 
 @pytest.mark.parametrize("view", VIEWS)
 @pytest.mark.parametrize("scene", LIFECYCLES)
-def test_every_view_equals_the_ledger(each_unity, tmp_path, scene, view):
+def test_every_view_equals_the_ledger(each_real_player, tmp_path, scene, view):
     path, tape = tmp_path / "ledger", Tape()
     options = {"agents": LIFECYCLES[scene]} if view == "make_vec" else {}
     extra = []
@@ -90,7 +90,7 @@ def test_every_view_equals_the_ledger(each_unity, tmp_path, scene, view):
         pytest.importorskip("pettingzoo", "1.24")
         extra.append(lambda obs: Ledger.of_file(path).has_ended(obs))
     args = ["--scene", scene, "--ledger", path]
-    with getattr(ugb, view)(each_unity, args=args, **options) as env:
+    with getattr(ugb, view)(each_real_player, args=args, **options) as env:
         VIEWS[view](env, tape, 200, *extra)
     some_left_out = view == "make" or (view, scene) == ("make_vec", "turns")
     tape.check_ledger(Ledger.of_file(path), everyone=not some_left_out)
@@ -98,12 +98,12 @@ def test_every_view_equals_the_ledger(each_unity, tmp_path, scene, view):
 
 
 @pytest.mark.parametrize("view", ["make_vec", "make_pool", "make_parallel", "make_aec"])
-def test_teams_runs_2000_steps(unity, view):
+def test_teams_runs_2000_steps(real_player, view):
     if view in ("make_parallel", "make_aec"):
         pytest.importorskip("pettingzoo", "1.24")
     options = {"behavior": "Team?team=1"} if view == "make_vec" else {}
     rng = np.random.default_rng(0)
-    with getattr(ugb, view)(unity(), args=["--scene", "teams"], seed=1, **options) as env:
+    with getattr(ugb, view)(real_player(), args=["--scene", "teams"], seed=1, **options) as env:
         env.reset()
         for _ in range(2000):
             if view == "make_vec":
@@ -125,7 +125,7 @@ def test_teams_runs_2000_steps(unity, view):
     assert list(env.behavior_specs) == ["Team?team=0", "Team?team=1", "Late?team=0"]
 
 
-def test_inspect_finds_the_late_behavior(unity):
-    spec = ugb.inspect(unity(), args=["--scene", "teams"])
+def test_inspect_finds_the_late_behavior(real_player):
+    spec = ugb.inspect(real_player(), args=["--scene", "teams"])
     assert spec.agents == {"Late?team=0": 1, "Team?team=0": 2, "Team?team=1": 2}
     assert (spec.communication_version, spec.package_version) == ("1.5.0", "4.0.0")
