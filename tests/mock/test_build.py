@@ -1,7 +1,10 @@
+import shlex
+import shutil
 import socket
 import subprocess
 import sys
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +13,7 @@ from tests.mock.counting import Cast, Counter
 from tests.mock.trainer import RESET, Trainer, answer, greeting
 from tests.support.processes import eventually
 from unity_gym_bridge import mock
+from unity_gym_bridge.mock.build import BUILD_FORMAT
 from unity_gym_bridge.protocol.generated import mlagents_wire_pb2 as wire
 from unity_gym_bridge.transport.find import find_executable
 from unity_gym_bridge.transport.grpc_transport import GrpcTransport
@@ -18,6 +22,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="runs shell scri
 
 CLOSE = wire.UnityMessage(header=wire.Header(status=400))
 GAVE_UP = "Will perform inference instead"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 class Faulty(Cast):
@@ -151,3 +156,37 @@ def test_a_real_build_is_not_overwritten(tmp_path):
     with pytest.raises(FileExistsError, match="not a mock build"):
         mock.write_build("line", tmp_path)
     assert real.read_text() == "a real player"
+
+
+def released_build(name, folder):
+    """Unpack a build of format 1, and put this machine's paths in place of its placeholders."""
+    shutil.unpack_archive(FIXTURES / "mock-builds-v1.zip", folder)
+    build, entry_point = folder / f"{name}.x86_64", folder / f"{name}_Data" / "player.py"
+    build.write_text(build.read_text().replace("/PYTHON", shlex.quote(sys.executable)))
+    build.chmod(0o755)
+    search_path = [str(Path(entry).absolute()) for entry in sys.path]
+    entry_point.write_text(entry_point.read_text().replace("['/SEARCH_PATH']", ascii(search_path)))
+    return build
+
+
+@pytest.mark.parametrize(
+    "name", ["Ball", "Cliffwalk", "Cue", "Goals", "Grid", "Line", "Maze", "Tag", "TicTacToe"]
+)
+def test_a_released_build_of_a_built_in_scene_still_runs(tmp_path, name):
+    found = ugb.inspect(released_build(name, tmp_path), steps=5, seed=0)
+    assert found == ugb.inspect(mock.load(name, protocol="1.4.0"), steps=5, seed=0)
+
+
+# Custom is a subclass of Line from a script. It has no methods, as bytecode suits only one Python.
+@pytest.mark.parametrize(("name", "like"), [("Lookalike", "tag"), ("Custom", "line")])
+def test_a_released_build_of_a_users_scene_still_runs(tmp_path, name, like):
+    found = ugb.inspect(released_build(name, tmp_path), steps=20)
+    assert found.communication_version == "1.4.0"
+    assert found.behaviors == ugb.inspect(mock.load(like, protocol="1.4.0"), steps=20).behaviors
+
+
+def test_a_build_of_a_newer_format_is_refused_with_the_fix(tmp_path, monkeypatch):
+    monkeypatch.setattr("unity_gym_bridge.mock.build.BUILD_FORMAT", BUILD_FORMAT + 1)
+    advice = f"has format {BUILD_FORMAT + 1}, .* up to {BUILD_FORMAT}. Upgrade unity-gym-bridge"
+    with pytest.raises(ugb.UnityError, match=advice):
+        ugb.inspect(mock.write_build("line", tmp_path), log_dir=tmp_path)

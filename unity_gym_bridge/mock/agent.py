@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from unity_gym_bridge.core.specs import BehaviorSpec
+from unity_gym_bridge.mock.checks import check_instance, check_spec, check_whole
+from unity_gym_bridge.mock.lifecycle import Lifecycle
 from unity_gym_bridge.mock.settings import Configurable
-
-if TYPE_CHECKING:
-    from unity_gym_bridge.mock.lifecycle import Lifecycle
 
 
 class Agent(Configurable):
@@ -82,12 +81,12 @@ class Agent(Configurable):
     @property
     def scene(self) -> Any:
         """The running scene that this agent was added to."""
-        return self._added().academy.scene
+        return self._added().world.scene
 
     @property
     def rng(self) -> np.random.Generator:
         """The scene's random generator."""
-        return self._added().academy.rng
+        return self._added().world.rng
 
     @property
     def agent_id(self) -> int:
@@ -144,3 +143,24 @@ class Agent(Configurable):
                 "Scene.add() first, and set up its episode in on_episode_begin()."
             )
         return self._lifecycle
+
+
+def check_agent(agent: Any) -> None:
+    """Raise `TypeError` or `ValueError` if an agent's settings are wrong."""
+    check_instance(agent, Agent)
+    owner = type(agent).__name__
+    if agent._lifecycle is not None:
+        raise ValueError(
+            f"This {owner} was added before. Make a new one for each add(), inside the scene's "
+            "methods; enable() brings back one that was disabled."
+        )
+    for name in ("team", "group", "max_step", "decision_offset"):
+        check_whole(getattr(agent, name), 0, f"{owner}.{name}")
+    if agent.decision_period is not None:
+        check_whole(agent.decision_period, 1, f"{owner}.decision_period (None for on demand)")
+        if agent.decision_offset >= agent.decision_period:
+            raise ValueError(
+                f"{owner}.decision_offset is {agent.decision_offset}, but must be less than its "
+                f"decision_period of {agent.decision_period}."
+            )
+    check_spec(getattr(agent, "spec", None), owner)

@@ -7,10 +7,11 @@ import shlex
 import sys
 from pathlib import Path
 
-from unity_gym_bridge.mock.checks import check_scene
-from unity_gym_bridge.mock.scene import Scene
+from unity_gym_bridge.mock.scene import Scene, check_scene
 from unity_gym_bridge.mock.scenes import load
 
+# Builds of every earlier format must go on running. They call `executable.main`, and their pickles
+# name classes by module, so those cannot move, and a new field needs a default in its class.
 BUILD_FORMAT = 1
 SCENE_FILE = "scene.pickle"
 

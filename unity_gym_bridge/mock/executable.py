@@ -10,8 +10,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from unity_gym_bridge.mock.build import BUILD_FORMAT, SCENE_FILE
+from unity_gym_bridge.mock.conversation import Player
 from unity_gym_bridge.mock.faults import Crash
-from unity_gym_bridge.mock.player import Player
 
 _EXCHANGE = "/communicator_objects.UnityToExternalProto/Exchange"
 # Without a trainer Unity plays on until it is killed. This limit clears away forgotten mocks.
@@ -27,8 +27,11 @@ def main(data_folder: str, build_format: int, args: list[str]) -> int:
         with open(log_file, "wb") as log:
             os.dup2(log.fileno(), sys.stdout.fileno())
             os.dup2(log.fileno(), sys.stderr.fileno())
-    if build_format != BUILD_FORMAT:
-        sys.exit("Another release of unity-gym-bridge wrote this mock build. Write it again.")
+    if build_format > BUILD_FORMAT:
+        sys.exit(
+            f"This mock build has format {build_format}, and this release of unity-gym-bridge runs "
+            f"formats up to {BUILD_FORMAT}. Upgrade unity-gym-bridge, or write the build again."
+        )
     scene = pickle.loads(Path(data_folder, SCENE_FILE).read_bytes())
     player = Player(scene)
     dialect = player.dialect
@@ -62,7 +65,7 @@ def _converse(player: Player, port: int) -> None:
                 return
             except Crash as crash:
                 print(crash, flush=True)
-                os._exit(crash.exit_code)  # A crash does not hang up politely.
+                os._exit(crash.exit_code)  # As in a real crash, the channel is not closed.
             if request is None:
                 answer = None
                 time.sleep(1 if player.frozen else 0.001)

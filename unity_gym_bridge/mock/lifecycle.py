@@ -1,26 +1,87 @@
-"""The bookkeeping that Unity does for each agent: its id, rewards, decisions and ends."""
+"""The state that Unity keeps for a running scene, and for each agent's episodes."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import itertools
+from collections.abc import Collection
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from unity_gym_bridge.mock.agent import Agent
+from unity_gym_bridge.core.specs import BehaviorSpec
 from unity_gym_bridge.mock.behavior import Behavior
+from unity_gym_bridge.mock.dialect import Dialect
 from unity_gym_bridge.mock.observations import write_observations
+from unity_gym_bridge.mock.unity_channels import SideChannels
 from unity_gym_bridge.protocol.generated import mlagents_wire_pb2 as wire
 
-if TYPE_CHECKING:
-    from unity_gym_bridge.mock.academy import Academy
+
+class AgentHooks(Protocol):
+    """What a `Lifecycle` reads from its `Agent`, and calls on it."""
+
+    group: int
+    decision_period: int | None
+    decision_offset: int
+    repeat_actions: bool
+    max_step: int
+
+    def on_episode_begin(self) -> None: ...
+    def observe(self) -> Any: ...
+    def mask(self) -> ArrayLike | None: ...
+    def act(self, continuous: tuple[float, ...], discrete: tuple[int, ...]) -> None: ...
+
+
+class World:
+    """The state that a running scene and its agents share. `Academy` advances it."""
+
+    def __init__(
+        self,
+        scene: Any,
+        seed: int,
+        dialect: Dialect,
+        capabilities: Collection[str],
+        channels: SideChannels,
+    ) -> None:
+        self.scene = scene
+        self.rng = np.random.default_rng(seed % 2**32)
+        self.dialect = dialect
+        self.channels = channels
+        self.ids = itertools.count()
+        self.behaviors: dict[str, Behavior] = {}
+        # Tuples, so that hooks can add and remove agents while a loop runs over the old ones.
+        self.existing: tuple[Lifecycle, ...] = ()
+        self.enabled: tuple[Lifecycle, ...] = ()
+        self.total_ticks = 0
+        self.has_reset = False
+        self.has_entries = False
+        self.quitting = False
+        self._capabilities = capabilities
+
+    def behavior(self, name: str, spec: BehaviorSpec) -> Behavior:
+        """Return the behavior of this name, which is created for its first agent."""
+        if name not in self.behaviors:
+            self.behaviors[name] = Behavior(name, spec, self.dialect, self._capabilities)
+        behavior = self.behaviors[name]
+        if spec != behavior.spec:
+            raise ValueError(
+                f"The agents of {name} must share one spec, but one has {behavior.spec} and "
+                f"another has {spec}. Give them different behavior names."
+            )
+        return behavior
+
+    def members(self, group: int) -> list[Lifecycle]:
+        if group < 1:
+            raise ValueError(f"Groups are numbered from 1, and 0 means none; got {group}.")
+        return [lifecycle for lifecycle in self.enabled if lifecycle.agent.group == group]
 
 
 class Lifecycle:
     """One agent's state, kept off the `Agent` so that a subclass's names cannot clash with it."""
 
-    def __init__(self, agent: Agent, behavior: Behavior, academy: Academy) -> None:
+    def __init__(self, agent: AgentHooks, behavior: Behavior, world: World) -> None:
         self.agent = agent
-        self.academy = academy
+        self.world = world
         self.agent_id = -1
         self.enabled = False
         self.ended = False  # true from a terminal entry until the next decision
@@ -31,7 +92,7 @@ class Lifecycle:
         self.wants_action = False
         self.action = behavior.zero_action
         self._behavior = behavior
-        self._dialect = academy.dialect
+        self._dialect = world.dialect
         self._owner = type(agent).__name__
         self._destroyed = False
         self._observing = False
@@ -48,23 +109,23 @@ class Lifecycle:
         if self.enabled:
             return
         self.enabled, self.ended = True, False
-        self.agent_id = self._decided_id = next(self.academy.ids)
+        self.agent_id = self._decided_id = next(self.world.ids)
         self._decided_observations, self._forbidden = None, []
-        self.academy.enabled += (self,)
-        # Before the first tick, the reset that opens it begins the episode.
-        if self.academy.total_ticks:
+        self.world.enabled += (self,)
+        # For an agent added before the first tick, that tick's reset begins the episode.
+        if self.world.total_ticks:
             self.agent.on_episode_begin()
 
     def disable(self) -> None:
         if self.enabled:
             self._queue_terminal(interrupted=False)
             self.enabled = False
-            self.academy.enabled = tuple(one for one in self.academy.enabled if one is not self)
+            self.world.enabled = tuple(one for one in self.world.enabled if one is not self)
 
     def destroy(self) -> None:
         self.disable()
         self._destroyed = True
-        self.academy.existing = tuple(one for one in self.academy.existing if one is not self)
+        self.world.existing = tuple(one for one in self.world.existing if one is not self)
 
     def begin_episode(self) -> None:
         self.step_count = 0
@@ -105,7 +166,7 @@ class Lifecycle:
             )
         if self.ended and dialect.lasting_ids:
             return
-        if not self.academy.has_reset:
+        if not self.world.has_reset:
             # Disabled in Scene.start(): like an object saved as inactive, it was never there.
             return
         observations = self._observe() if dialect.lasting_ids else self._observe_stale_vectors()
@@ -115,12 +176,12 @@ class Lifecycle:
         )
         self.ended = True
         self.wants_decision = self.wants_action = False
-        if self.academy.scene.new_ids or not dialect.lasting_ids:
-            self.agent_id = next(self.academy.ids)
+        if self.world.scene.new_ids or not dialect.lasting_ids:
+            self.agent_id = next(self.world.ids)
 
     def _queue(self, entry: wire.AgentInfo, observations: list[bytes]) -> None:
         entry.reward = self.reward
-        if self._forbidden:  # on a terminal entry, the last decision's
+        if self._forbidden:  # A terminal entry repeats the last decision's mask.
             entry.action_mask.extend(self._forbidden)
         if self.agent.group and self._dialect.groups:
             entry.group_id = self.agent.group
@@ -128,7 +189,7 @@ class Lifecycle:
         for observation in observations:
             entry.observations.add().MergeFromString(observation)
         self._behavior.queued.append((self, entry))
-        self.academy.has_entries = True
+        self.world.has_entries = True
         self.reward = self.group_reward = 0.0
         self.action = self._behavior.zero_action
 

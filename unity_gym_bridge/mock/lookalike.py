@@ -11,8 +11,8 @@ from unity_gym_bridge.core.arrays import Array
 from unity_gym_bridge.core.scene_spec import SceneSpec
 from unity_gym_bridge.core.specs import SensorSpec
 from unity_gym_bridge.mock.agent import Agent
-from unity_gym_bridge.mock.checks import check_scene, check_spec, check_whole
-from unity_gym_bridge.mock.scene import Scene
+from unity_gym_bridge.mock.checks import check_spec, check_whole
+from unity_gym_bridge.mock.scene import Scene, check_scene
 
 _STEP_REWARD = -0.01
 _TERMINATED_SHARE = 0.5

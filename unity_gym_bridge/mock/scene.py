@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from numbers import Real
+from typing import Any, Literal, TypeVar
 from uuid import UUID
 
 import numpy as np
 
 from unity_gym_bridge.core.arrays import Array
-from unity_gym_bridge.mock.agent import Agent
+from unity_gym_bridge.mock.agent import Agent, check_agent
+from unity_gym_bridge.mock.checks import check_instance, check_whole
+from unity_gym_bridge.mock.dialect import Dialect
 from unity_gym_bridge.mock.launch import Launch
+from unity_gym_bridge.mock.lifecycle import Lifecycle, World
 from unity_gym_bridge.mock.settings import Configurable
-
-if TYPE_CHECKING:
-    from unity_gym_bridge.mock.academy import Academy
 
 AgentT = TypeVar("AgentT", bound=Agent)
 
@@ -83,7 +84,7 @@ class Scene(Configurable):
     nan_at_step: int | None = None
     misbehaving_seed: int | None = None
 
-    _academy: Academy | None = None
+    _world: World | None = None
 
     # Hooks to override.
 
@@ -125,7 +126,14 @@ class Scene(Configurable):
 
     def add(self, agent: AgentT) -> AgentT:
         """Put an agent into the scene, at the start or at any later time, and return it."""
-        self._running().add(agent)
+        world = self._running()
+        check_agent(agent)
+        name = agent._full_name
+        if name is None:
+            name = f"{agent.behavior or type(agent).__name__}?team={agent.team}"
+        agent._lifecycle = Lifecycle(agent, world.behavior(name, agent.spec), world)
+        world.existing += (agent._lifecycle,)
+        agent._lifecycle.enable()
         return agent
 
     def add_group_reward(self, group: int, reward: float) -> None:
@@ -185,10 +193,24 @@ class Scene(Configurable):
     def __repr__(self) -> str:
         return f"<mock scene {type(self).__name__}>"
 
-    def _running(self) -> Academy:
-        if self._academy is None:
+    def _running(self) -> World:
+        if self._world is None:
             raise RuntimeError(
                 f"This {type(self).__name__} is not running. Set a scene up in start(), not in "
                 "__init__(). Each launch plays a copy: the newest is scene.launches[-1].scene."
             )
-        return self._academy
+        return self._world
+
+
+def check_scene(scene: Any) -> Dialect:
+    """Return the scene's dialect, or raise `TypeError` or `ValueError`."""
+    check_instance(scene, Scene)
+    if not (isinstance(scene.sleep_seconds, Real) and float(scene.sleep_seconds) >= 0):
+        raise ValueError(f"sleep_seconds must be 0 or more; got {scene.sleep_seconds!r}.")
+    for name in ("crash_at_step", "freeze_at_step", "nan_at_step", "misbehaving_seed"):
+        if getattr(scene, name) is not None:
+            check_whole(getattr(scene, name), 0, name)
+    check_whole(scene.crash_exit_code, 0, "crash_exit_code")
+    if scene.crash_exit_code > 255:
+        raise ValueError(f"crash_exit_code must be 255 at most; got {scene.crash_exit_code}.")
+    return Dialect(scene.protocol, scene.package)

@@ -1,4 +1,4 @@
-"""The mock player in this process, behind the same bytes as a real one."""
+"""Runs the mock player in this process. It exchanges the same bytes as a real one."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import contextlib
 import time
 
 from unity_gym_bridge.core.errors import PlayerExitedError
+from unity_gym_bridge.mock.conversation import Player
 from unity_gym_bridge.mock.faults import Crash
-from unity_gym_bridge.mock.player import Player
 from unity_gym_bridge.mock.scene import Scene
 from unity_gym_bridge.transport.base import Transport
 

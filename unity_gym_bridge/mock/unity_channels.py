@@ -46,7 +46,7 @@ class _Reader:
 
 
 class SideChannels:
-    """Applies the built-in channels to a `Launch`, and holds what waits to go to Python."""
+    """Records incoming messages in a `Launch`, and queues outgoing ones."""
 
     def __init__(self, dialect: Dialect, launch: Launch) -> None:
         self._dialect = dialect
@@ -55,7 +55,7 @@ class SideChannels:
         self._outgoing: list[bytes] = []
 
     def receive(self, data: bytes) -> list[tuple[UUID | int, bytes]]:
-        """Apply a run of frames, and return those on channels of the game's own."""
+        """Apply the built-in channels' messages, and return those on the game's own channels."""
         dialect = self._dialect
         frames = _Reader(data, zeros_past_end=False)
         others = []

@@ -8,12 +8,12 @@ from collections.abc import Generator
 
 from unity_gym_bridge.core.errors import ProtocolError
 from unity_gym_bridge.mock.academy import Academy
-from unity_gym_bridge.mock.checks import check_scene
 from unity_gym_bridge.mock.dialect import version_numbers
 from unity_gym_bridge.mock.faults import Faults
 from unity_gym_bridge.mock.launch import Launch
-from unity_gym_bridge.mock.scene import Scene
-from unity_gym_bridge.mock.side_channels import SideChannels
+from unity_gym_bridge.mock.lifecycle import World
+from unity_gym_bridge.mock.scene import Scene, check_scene
+from unity_gym_bridge.mock.unity_channels import SideChannels
 from unity_gym_bridge.protocol.generated import mlagents_wire_pb2 as wire
 
 _OK, _CLOSING = 200, 400
@@ -27,7 +27,7 @@ class Player:
     """One launch of a scene.
 
     Attributes:
-        launch: What it has received.
+        launch: The record of what it has received from Python.
         connected: Whether the handshake is complete.
         frozen: Whether it has stopped for good, as `freeze_at_step` asks.
     """
@@ -50,7 +50,7 @@ class Player:
     def run(self) -> Conversation:
         """Yield each request and take its answer, until either side closes.
 
-        After many ticks with nothing to say, or once frozen, it yields None, which takes no answer.
+        It yields None, which takes no answer, after many ticks without a message or once frozen.
 
         Raises:
             ProtocolError: Python sent something on which Unity throws.
@@ -61,7 +61,7 @@ class Player:
             return
         if not answer.unity_input.HasField("rl_initialization_input"):
             raise ProtocolError("Unity gives up: the first answer has no rl_initialization_input.")
-        academy = self._accept(answer.unity_input.rl_initialization_input)
+        world = self._accept(answer.unity_input.rl_initialization_input)
 
         answer = _parse((yield _message(_OK).SerializeToString()))
         first_input = answer.unity_input.rl_input
@@ -73,25 +73,26 @@ class Player:
         # This command has no effect: the first tick resets in any case.
         self.launch.resets += first_input.command == _RESET
         messages = self._channels.receive(first_input.side_channel)
+        self._scene._world = world
         self._scene.start()
         for channel, payload in messages:
             self._scene.on_message(channel, payload)
-        yield from self._play(academy)
+        yield from self._play(Academy(self._scene, world))
 
     def _play(self, academy: Academy) -> Conversation:
-        # Apart from the scene's generator, so that shuffling changes nothing but the order.
+        # Separate from the scene's generator, so that shuffling changes nothing but the order.
         shuffler = random.Random(self.launch.seed)
-        quiet_ticks = 0
-        while not academy.quitting:
+        world, quiet_ticks = academy.world, 0
+        while not world.quitting:
             self._faults.crash_if_due()
             self.frozen = self._faults.freeze_is_due()
             while self.frozen:
                 yield None
             academy.collect_decisions()
-            # It is an enabled agent that makes the call, so without one the entries wait.
-            if academy.has_entries and academy.enabled:
+            # In Unity an enabled agent triggers the call to Python. Without one, entries wait.
+            if world.has_entries and world.enabled:
                 quiet_ticks = 0
-                answer = _parse((yield self._output(academy, shuffler)))
+                answer = _parse((yield self._output(world, shuffler)))
                 if answer.header.status != _OK or answer.unity_input.rl_input.command == _QUIT:
                     return
                 # Without an input Unity keeps its list of waiting agents, and so does this.
@@ -115,7 +116,7 @@ class Player:
             setattr(greeting.capabilities, capability, True)
         return bytes(message.SerializeToString())
 
-    def _accept(self, trainer: wire.InitializationInput) -> Academy:
+    def _accept(self, trainer: wire.InitializationInput) -> World:
         dialect = self.dialect
         if dialect.capabilities and not (
             trainer.HasField("capabilities") and version_numbers(trainer.communication_version)
@@ -132,30 +133,31 @@ class Player:
             )
         self.launch.seed, self.launch.num_areas = trainer.seed, trainer.num_areas
         shared = {name for name in dialect.capabilities if getattr(trainer.capabilities, name)}
-        return Academy(self._scene, trainer.seed, dialect, shared, self._channels)
+        return World(self._scene, trainer.seed, dialect, shared, self._channels)
 
-    def _output(self, academy: Academy, shuffler: random.Random) -> bytes:
+    def _output(self, world: World, shuffler: random.Random) -> bytes:
         message = _message(_OK)
         output = message.unity_output.rl_output
-        for name, behavior in academy.behaviors.items():
+        for name, behavior in world.behaviors.items():
             if behavior.queued and not behavior.announced:
                 behavior.announced = True
                 announcements = message.unity_output.rl_initialization_output.brain_parameters
                 announcements.append(behavior.brain_parameters())
             entries = behavior.take_entries(shuffler if self._scene.shuffle else None)
             output.agent_infos[name].value.extend(entries)
-        self._faults.spoil_if_due(output)
+        self._faults.inject_nan_if_due(output)
         output.side_channel = self._channels.take_outgoing()
-        academy.has_entries = False
+        world.has_entries = False
         return bytes(message.SerializeToString(deterministic=True))
 
     def _apply(self, academy: Academy, rl_input: wire.RLInput) -> None:
+        world = academy.world
         if rl_input.side_channel:
             for channel, payload in self._channels.receive(rl_input.side_channel):
                 self._scene.on_message(channel, payload)
         actions = {name: rl_input.agent_actions[name].value for name in rl_input.agent_actions}
         for name in actions:
-            if name not in academy.behaviors or not academy.behaviors[name].announced:
+            if name not in world.behaviors or not world.behaviors[name].announced:
                 raise ProtocolError(
                     f"Unity throws: it got actions for {name!r}, which never asked."
                 )
@@ -165,7 +167,7 @@ class Player:
             actions = {}
         else:
             self.launch.steps += 1
-        for name, behavior in academy.behaviors.items():
+        for name, behavior in world.behaviors.items():
             behavior.deliver(actions.get(name, ()), self.launch)
 
 
