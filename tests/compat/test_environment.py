@@ -2,8 +2,10 @@
 
 import pickle
 import socket
+import struct
 import subprocess
 import sys
+import uuid
 
 import numpy as np
 import psutil
@@ -13,6 +15,8 @@ import unity_gym_bridge as ugb
 from tests.support.scripted import A, Script, ask, end, floats, png
 from unity_gym_bridge import compat, mock
 from unity_gym_bridge.compat import v0_15
+from unity_gym_bridge.protocol.generated import mlagents_wire_pb2 as wire
+from unity_gym_bridge.protocol.side_channels import ids
 
 PIXELS = np.arange(24, dtype=np.uint8).reshape(2, 4, 3)
 
@@ -106,6 +110,39 @@ def test_our_errors_have_upstream_types(api, message, expected):
     with pytest.raises(expected) as caught:
         started(Script(message), api)
     assert isinstance(caught.value, ugb.UnityError)
+
+
+class Failing(compat.SideChannel):
+    def on_message_received(self, msg):
+        raise ValueError("not what I expected")
+
+
+OWN = uuid.UUID(int=7)
+
+
+@pytest.mark.parametrize("api", [compat, v0_15])
+@pytest.mark.parametrize(
+    ("data", "also"),
+    [
+        (OWN.bytes_le + struct.pack("<i", 0), compat.UnityCommunicationException),
+        (ids.ENGINE.bytes_le + struct.pack("<i", 0), compat.UnityCommunicationException),
+        (OWN.bytes_le[:5], compat.UnityEnvironmentException),
+        (OWN.bytes_le + struct.pack("<i", 9), compat.UnityEnvironmentException),
+    ],
+    ids=["listener raises", "channel only sends", "header cut short", "payload cut short"],
+)
+def test_a_failing_side_channel_read_is_a_side_channel_exception(api, data, also):
+    message = wire.UnityMessage(header=wire.Header(status=200))
+    message.unity_output.rl_output.side_channel = data
+    channels = [Failing(OWN), api.EngineConfigurationChannel()]
+    with pytest.raises(api.UnitySideChannelException) as caught:
+        started(Script(message.SerializeToString()), api, side_channels=channels)
+    assert isinstance(caught.value, also)
+
+
+def test_an_error_is_not_told_by_its_words(tmp_path):
+    with pytest.raises(compat.UnityEnvironmentException, match="already in use"):
+        compat.UnityEnvironment(str(tmp_path / "already in use"))
 
 
 def test_a_missing_build_is_an_environment_exception(tmp_path):

@@ -1,11 +1,14 @@
 """The Gym wrappers, where they differ from upstream's on purpose."""
 
+import uuid
+import warnings
+
 import numpy as np
 import pytest
 
 import unity_gym_bridge as ugb
 from tests.support.scripted import Script, ask, end, floats
-from unity_gym_bridge import compat
+from unity_gym_bridge import compat, mock
 from unity_gym_bridge.compat import v0_15
 
 gym = pytest.importorskip("gym")
@@ -52,6 +55,30 @@ def test_a_seed_decides_the_run_and_settings_outlive_it():
 
     assert starts(1) == starts(1) != starts(2)
     assert np.abs(starts(1))[:, 0].max() == 1 / 8
+
+
+def test_a_seed_repeats_no_warning(recwarn):
+    class Flat(mock.Agent):
+        spec = ugb.BehaviorSpec([ugb.SensorSpec("camera", (4, 4, 3), True)], ugb.ActionSpec(1))
+
+        def observe(self):
+            return np.zeros((4, 4, 3), np.uint8)
+
+    class Dark(mock.Scene):
+        def start(self):
+            self.add(Flat())
+
+    channel = compat.RawBytesChannel(uuid.UUID(int=7))
+    unity = compat.UnityEnvironment(Dark(), no_graphics=True, side_channels=[channel])
+    env = compat.UnityToGymWrapper(unity)
+    recwarn.clear()
+    warnings.simplefilter("always")
+    for seed in range(3):
+        channel.send_raw_data(b"level 2")
+        env.step([0])
+        env.seed(seed)
+        env.reset()
+    assert [str(warning.message)[:17] for warning in recwarn] == ["A seed relaunches"]
 
 
 def test_the_editor_cannot_be_seeded():

@@ -56,3 +56,13 @@ class UnityPolicyException(UnityException):
 
 class NonFiniteException(UnityObservationException, RuntimeError):
     """The player sent NaN or infinity, at which mlagents-envs raises `RuntimeError`."""
+
+
+class SideChannelReadException(
+    UnitySideChannelException, UnityCommunicationException, UnityEnvironmentException
+):
+    """A side-channel message could not be read.
+
+    mlagents-envs raises the second base at a message for a channel that only sends, and the third
+    at a broken frame, so scripts may catch either.
+    """

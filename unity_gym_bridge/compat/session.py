@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,7 +17,7 @@ from unity_gym_bridge.core.specs import BehaviorSpec
 from unity_gym_bridge.core.step_result import BatchedStepResult
 from unity_gym_bridge.protocol.engine_settings import TRAINER_SETTINGS
 from unity_gym_bridge.protocol.side_channels import IncomingMessage, ids
-from unity_gym_bridge.runtime.builds import resolve_build
+from unity_gym_bridge.runtime.builds import Build, resolve_build
 from unity_gym_bridge.runtime.connect import UnityPlayer
 from unity_gym_bridge.runtime.options import SEED_RANGE, PlayerOptions, Settings
 
@@ -55,7 +54,7 @@ class Session:
         self._sent_own_messages = False
         self._pending: dict[str, Actions] = {}
         self.results: dict[str, BatchedStepResult] = {}
-        with self._translated(exceptions.UnityEnvironmentException):
+        with self._upstream_errors(launching=True):
             self._options = PlayerOptions(
                 port=port,
                 graphics=graphics,
@@ -77,7 +76,8 @@ class Session:
             self._options["port_flags"] = [flag for flag in settings.port_flags if flag not in own]
             build = "editor" if file_name is None else file_name
             build = resolve_build(build, Settings(self._options))
-            self._build = dataclasses.replace(build, outlives_timeout=True)  # as upstream's does
+            fields = {name: getattr(build, name) for name in Build.__annotations__}
+            self._build = Build(**fields | {"outlives_timeout": True})  # as upstream's does
         self._launch(seed)
 
     def reset(self) -> None:
@@ -108,29 +108,32 @@ class Session:
             pending[asking.index(agent_id)] = given[0]
 
     def relaunch(self, seed: int) -> bool:
-        """Start anew with this seed and the settings sent so far, unless the user started it."""
+        """Relaunch with this seed and resend the settings. False if the user started the player."""
         if self._build.started_by_user:
             return False
+        notices = self.player._game.notices
         if self._sent_own_messages:
-            errors.warn(
+            notices.warn_once(
+                "messages lost at relaunch",
                 "A seed relaunches the player. Engine settings, parameters and float properties "
-                "are sent again, but earlier messages on the game's own side channels are not."
+                "are sent again, but earlier messages on the game's own side channels are not.",
             )
         self.player.close()
         self._launch(seed)
+        self.player._game.notices.inherit(notices)
         for (index, _), payload in reversed(self._settings_sent.items()):
             self._channels[index].message_queue.insert(0, bytearray(payload))
         return True
 
     def _launch(self, seed: int) -> None:
         self.results, self._pending, self._sent_own_messages = {}, {}, False
-        with self._translated(exceptions.UnityEnvironmentException):
+        with self._upstream_errors(launching=True):
             self._options["seed"] = None if seed is None else seed % SEED_RANGE
             self.player = UnityPlayer(self._build, **self._options)
 
     def _exchange(self, actions: dict[str, Actions] | None) -> None:
         self._remember_settings()
-        with self._translated(exceptions.UnitySideChannelException):
+        with self._upstream_errors(launching=False):
             self.results = self.player.reset() if actions is None else self.player.step(actions)
         self._pending = {}
 
@@ -164,28 +167,28 @@ class Session:
             raise exceptions.UnityActionException(f"Behavior {name!r}: {error}") from error
 
     @contextmanager
-    def _translated(self, bad_value: type[exceptions.UnityException]) -> Iterator[None]:
+    def _upstream_errors(self, *, launching: bool) -> Iterator[None]:
+        """Raise our errors as the types of mlagents-envs."""
         try:
             yield
-        except ValueError as error:
-            raise bad_value(str(error)) from error
-        except (errors.UnityError, ResetNeeded) as error:
-            raise self._translate(error, bad_value) from error
+        except (ValueError, errors.UnityError, ResetNeeded) as error:
+            raise self._translate(error, launching) from error
 
-    def _translate(self, error: Exception, stage: type[Exception]) -> Exception:
+    def _translate(self, error: Exception, launching: bool) -> Exception:
         text = str(error)
-        if isinstance(error, errors.LaunchError) and "already in use" in text:
+        if isinstance(error, errors.PortInUseError):
             return exceptions.UnityWorkerInUseException(self._worker_id)
+        if isinstance(error, errors.SideChannelError):
+            return exceptions.SideChannelReadException(text)
         if isinstance(error, errors.PlayerTimeoutError):
             return exceptions.UnityTimeOutException(f"{text} (Here both limits are timeout_wait=.)")
         if isinstance(error, errors.PlayerExitedError) and error.exit_code is None:
             return self._hang_up(text)
         if isinstance(error, errors.NonFiniteError):
             return exceptions.NonFiniteException(text)
-        launching = stage is exceptions.UnityEnvironmentException
+        if isinstance(error, ValueError) and not launching:  # a message that the player can't take
+            return exceptions.UnitySideChannelException(text)
         if isinstance(error, errors.ProtocolError) and not launching:
-            if text.startswith("Side channel"):
-                return exceptions.UnitySideChannelException(text)
             return exceptions.UnityCommunicationException(text)
         return exceptions.UnityEnvironmentException(text)
 

@@ -20,6 +20,10 @@ class LaunchError(UnityError):
     """The player could not be found or started, or its port could not be opened."""
 
 
+class PortInUseError(LaunchError):
+    """Another program or env listens on the port."""
+
+
 class PlayerExitedError(UnityError):
     """The player crashed, quit or hung up.
 
@@ -38,6 +42,10 @@ class PlayerTimeoutError(UnityError, TimeoutError):
 
 class ProtocolError(UnityError):
     """The player speaks an unknown version, or sent something that cannot be decoded."""
+
+
+class SideChannelError(ProtocolError):
+    """A side-channel message from the game could not be read."""
 
 
 class LimitError(ProtocolError):
@@ -107,3 +115,8 @@ class Notices:
         if topic not in self._given:
             self._given.add(topic)
             warn(message)
+
+    def inherit(self, earlier: Notices) -> None:
+        """Do not repeat the warnings of an earlier launch."""
+        self.game_errors.update(earlier.game_errors)
+        self._given |= earlier._given

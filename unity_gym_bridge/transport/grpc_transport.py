@@ -15,6 +15,7 @@ from unity_gym_bridge.core.errors import (
     LaunchError,
     LimitError,
     PlayerExitedError,
+    PortInUseError,
     UnityError,
     warn,
 )
@@ -217,7 +218,8 @@ class GrpcTransport(Transport):
         reports = self._host.reports()
         if "error" in reports:
             foreign = foreign_build(self._command.executable) if self._command else ""
-            return LaunchError(f"{reports['error']} {foreign}".strip())
+            kind = PortInUseError if reports.get("port_taken") else LaunchError
+            return kind(f"{reports['error']} {foreign}".strip())
         if "too_large" in reports:
             size = reports["too_large"]
             return LimitError(

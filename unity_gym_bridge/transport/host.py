@@ -5,8 +5,8 @@ hands it two sockets:
 
 - The *link* carries the player's messages and their answers, each after a `LENGTH`.
 - The *control* socket carries lines of JSON. The owner sends the settings, and later `grace` to
-  close. The host reports `port`, `pid` and `server`, then `error`, `exit_code`, `hung_up`,
-  `too_large` or `overstayed`.
+  close. The host reports `port`, `pid` and `server`, then `error` (with `port_taken`),
+  `exit_code`, `hung_up`, `too_large` or `overstayed`.
 
 The host exits after any of the last five, so the owner waits on the link alone, and looks for
 the reason when the link ends. `leftovers.py` ends whatever the launch left running, and
@@ -68,6 +68,10 @@ def framed(message: bytes) -> tuple[bytes, ...]:
 
 class StartError(Exception):
     """The port or the player could not be opened. The text is for the user."""
+
+
+class PortTaken(StartError):
+    """Something else listens on the port."""
 
 
 class Relay:
@@ -184,7 +188,7 @@ def serve(
     # gRPC does not say why it failed, so ask the system.
     error = _bind_error(address, bound)
     if error is None or error.errno == errno.EADDRINUSE:
-        raise StartError(
+        raise PortTaken(
             f"Port {bound} is already in use on {address}. Close the environment or the trainer "
             "that holds it (ugb.close_all() closes all that this Python opened, as in a notebook), "
             "or choose another with port=."
@@ -323,7 +327,7 @@ class Host:
                 self._relay.close()
                 server.stop(_FLUSH_SECONDS).wait(_FLUSH_SECONDS)  # Lets the last answer out.
         except StartError as error:
-            self._report(error=str(error))
+            self._report(error=str(error), port_taken=isinstance(error, PortTaken))
         finally:
             self._finished.set()
             if player is not None:

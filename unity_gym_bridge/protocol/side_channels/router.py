@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 from uuid import UUID
 
-from unity_gym_bridge.core.errors import Notices, ProtocolError
+from unity_gym_bridge.core.errors import Notices, ProtocolError, SideChannelError
 from unity_gym_bridge.core.limits import Limits, enforce
 from unity_gym_bridge.protocol.engine_settings import encode_tagged
 from unity_gym_bridge.protocol.parameters import Sampler
@@ -90,7 +90,7 @@ class Router:
     def deliver(self, data: bytes, version: Version) -> None:
         """Hand each message to its listeners. One that fails does not hold up the others."""
         failures = []
-        for channel_id, payload in read_frames(data, version):
+        for channel_id, payload in _messages(data, version):
             if channel_id != ids.STATS and channel_id not in self._channels:
                 self._report_unheard(channel_id)
                 continue
@@ -105,7 +105,7 @@ class Router:
             channel_id, cause = failures[0]
             listener = self._channels.get(channel_id)
             name = "statistics" if listener is None else type(listener).__name__
-            raise ProtocolError(
+            raise SideChannelError(
                 f"Side channel {channel_id} ({name}) could not read a message from the game: "
                 f"{cause!r}. Check that Python reads the values that the game writes, in the same "
                 "order."
@@ -134,6 +134,13 @@ class Router:
             f"The game writes to side channel {channel_id}, which nothing listens to, so its "
             "messages are dropped. To read them, pass a channel with that id in side_channels.",
         )
+
+
+def _messages(data: bytes, version: Version) -> Iterator[tuple[ChannelId, bytes]]:
+    try:
+        yield from read_frames(data, version)
+    except ProtocolError as error:
+        raise SideChannelError(str(error)) from error
 
 
 def _by_id(channels: Sequence[Any]) -> dict[ChannelId, Any]:
