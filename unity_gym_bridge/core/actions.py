@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unity_gym_bridge.core.arrays import Array, FloatArray, IntArray
+from unity_gym_bridge.core.arrays import FLOAT32_MAX, Array, FloatArray, IntArray
 from unity_gym_bridge.core.specs import ActionSpec
-
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class Actions(NamedTuple):
@@ -91,8 +89,8 @@ def check_continuous(
     """Return a new (n, size) float32 array of finite values."""
     array = _as_rows(values, size, batch, used, "continuous action")
     # NaN fails this comparison too.
-    if array.size and not float(np.maximum.reduce(np.abs(array), None)) <= _FLOAT32_MAX:
-        bad = array[~(np.abs(array.astype(np.float64)) <= _FLOAT32_MAX)][0]
+    if array.size and not float(np.maximum.reduce(np.abs(array), None)) <= FLOAT32_MAX:
+        bad = array[~(np.abs(array.astype(np.float64)) <= FLOAT32_MAX)][0]
         raise ValueError(
             f"A continuous action is {bad}, but Unity needs finite float32 values. Nothing was "
             "sent. Check whether the policy has diverged."

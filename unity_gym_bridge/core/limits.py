@@ -1,4 +1,4 @@
-"""Bounds on what a player or a file may make us hold."""
+"""Limits on the memory that a player's messages, or a file, can make Python use."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Limits:
             slots of one behavior in one player.
         agents: The entries in one message, and the slots of one behavior in one player.
         behaviors: Behavior names, of which each team has its own.
-        backlog_bytes: What one of our side-channel objects holds unread.
+        backlog_bytes: The unread messages that one built-in side channel holds.
         unknown_channels: Side-channel ids that a player writes to and nothing listens to.
         demo_values: Observation and action values of all records in one `.demo` file.
     """
@@ -46,7 +46,7 @@ DEFAULT_LIMITS = Limits()
 
 
 def check_limits(limits: Limits | None) -> Limits:
-    """What a `limits=` argument stands for."""
+    """Return the `limits=` argument, or the defaults if it is None."""
     if limits is not None and not isinstance(limits, Limits):
         raise TypeError(f"limits must be a ugb.Limits(...); got {limits!r}.")
     return limits or DEFAULT_LIMITS
@@ -75,7 +75,7 @@ def values_per_agent(limits: Limits, behavior: str, spec: BehaviorSpec) -> int:
 
 
 def enforce_slots(limits: Limits, behavior: str, spec: BehaviorSpec, slots: int) -> None:
-    """Check a behavior, and a table with this many rows for it."""
+    """Raise `LimitError` if a behavior is too large, alone or with this many agent slots."""
     values = slots * values_per_agent(limits, behavior, spec)
     enforce(limits, "agents", slots, f"Slots for agents of {behavior!r}")
     enforce(limits, "batch_values", values, f"Values in all slots of {behavior!r}")

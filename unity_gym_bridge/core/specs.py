@@ -17,7 +17,7 @@ SQUARE_GRID_ADVICE = (
 
 
 def is_stock_grid(sensor_name: str) -> bool:
-    """Whether this is Unity's own Grid Sensor, stacked or not. Only its name tells."""
+    """Whether this is Unity's own Grid Sensor, stacked or not. Only its name shows that."""
     return sensor_name.endswith("-OneHot")
 
 

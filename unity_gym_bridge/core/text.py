@@ -1,13 +1,13 @@
-"""Keeps what a player wrote from acting on the terminal that shows it."""
+"""Escapes control characters, so that a player's text cannot control the terminal."""
 
 from __future__ import annotations
 
 
 def printable(text: str) -> str:
-    """One line that a terminal only displays: control characters are spelled out."""
+    """Return the text with every control character escaped, line breaks included."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def printable_lines(text: str) -> str:
-    """The same for any number of lines."""
+    """Like `printable`, but keep line breaks and expand tabs."""
     return "\n".join(map(printable, text.expandtabs().split("\n")))

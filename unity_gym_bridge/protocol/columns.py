@@ -4,9 +4,9 @@ Protobuf merges joined messages by appending to their repeated fields, so one pa
 as `Columns` gives a column for each field. Zeros are absent on the wire, so a separator after each
 record puts a marker into every column, and a record's value is the item before its marker.
 
-Whatever is unusual is left to `decode_records`, which also words every error about a record's form.
-One exception, which Unity never writes: a scalar sent as a packed list is read here, and is an
-unknown field there.
+A batch with anything unusual falls back to `decode_records`, which raises every error about a
+malformed record. The two differ only on a scalar sent as a packed list, which Unity never writes:
+it is read here, and is an unknown field there.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ _FLOAT = np.dtype("<f4")
 
 
 class _UnusualError(Exception):
-    """The batch needs the row decoder."""
+    """The batch needs `decode_records`."""
 
 
 class ColumnDecoder:
@@ -95,7 +95,7 @@ class ColumnDecoder:
         return cls(behavior, spec, sensors, guard) if len(sensors) == len(found) else None
 
     def decode(self, records: Sequence[bytes]) -> BatchedStepResult | None:
-        """What `decode_records` gives for one or more records, or None if it has to be asked."""
+        """Decode one or more records, or return None if they need `decode_records`."""
         try:
             if len(records) <= _FEW_RECORDS or self._stride > _LONG_RECORD_BYTES:
                 result, rewards_finite = self._read_each(records)
@@ -254,7 +254,7 @@ def _read_masks(column: bytes, done: BoolArray, width: int) -> BoolArray:
     ends = _find_markers(values, FLAG_MARKER, len(done))
     lengths = ends.copy()
     lengths[1:] -= ends[:-1] + 1
-    # A terminal's mask is left over from its last decision. A mask of another width is no mask.
+    # A terminal's mask is left over from its last decision. A wrong-sized mask is ignored.
     rows = ((lengths == width) & ~done).nonzero()[0]
     masks = np.zeros((len(done), width), np.bool_)
     if len(rows):

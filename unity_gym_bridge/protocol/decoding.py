@@ -47,7 +47,7 @@ _KEEP_TO_SPEC = (
 
 
 def decode_action_spec(brain: BrainParameters) -> ActionSpec:
-    """Read a behavior's actions from the fields of either era."""
+    """Read a behavior's actions from `action_spec`, or from the fields before protocol 1.3.0."""
     declared = brain.action_spec
     if declared.num_continuous_actions or declared.num_discrete_actions:
         spec = ActionSpec(declared.num_continuous_actions, tuple(declared.discrete_branch_sizes))
@@ -101,14 +101,14 @@ def decode_records(
     """Decode one behavior's records, in order, into arrays that are new and writable.
 
     Args:
-        records: The entries of one message, or a stretch of a file.
+        records: The entries of one message, or consecutive records of a file.
         spec: What every record must fit. A compressed sensor gives uint8 and any other float32,
             whichever way a single record carries it.
         layout: How to read images.
         behavior: The name to use in errors.
         float_images: Whether compressed sensors give float32 from 0 to 1 instead.
         guard: What to do at NaN or infinity. The default is to raise `NonFiniteError`.
-        limits: For what only the records show. The caller checks the sizes in `spec`.
+        limits: Applied to PNG channel mappings. The caller checks the sizes in `spec`.
 
     Raises:
         ProtocolError: A record doesn't fit the spec, or its data cannot be decoded.
@@ -154,7 +154,7 @@ def decode_records(
 def _check_mapped_size(
     records: Sequence[AgentInfo], index: int, sensor: SensorSpec, behavior: str, limits: Limits
 ) -> None:
-    """A mapping can have any number of PNG channels decoded, and then dropped or averaged."""
+    """Apply the limits to the PNG channels, which a mapping can make more than the sensor has."""
     height, width, channels = sensor.shape
     mapped = max(
         (len(r.observations[index].compressed_channel_mapping) for r in records), default=0
@@ -230,7 +230,7 @@ def _decode_masks(records: Sequence[AgentInfo], actions: ActionSpec) -> list[Boo
     width = sum(actions.discrete_branches)
     joined = np.zeros((len(records), width), np.bool_)
     for row, record in enumerate(records):
-        # A terminal's mask is left over from its last decision. A mask of another width is no mask.
+        # A terminal's mask is left over from its last decision. A wrong-sized mask is ignored.
         if not record.done and len(record.action_mask) == width:
             joined[row] = record.action_mask[:]
     return [joined[:, branch].copy() for branch in actions.branch_slices]

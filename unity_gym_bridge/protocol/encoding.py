@@ -14,7 +14,7 @@ _FLOAT = np.dtype("<f4")
 
 
 def encode_actions(actions: Actions) -> bytes:
-    """A serialized `AgentActionList`, with the fields of both eras, as mlagents-envs sends them.
+    """A serialized `AgentActionList`, with both old and new fields, as mlagents-envs sends it.
 
     Choices below 128 take one byte each. All records then have the same length, so a blank one is
     repeated and the values are written into its columns.
@@ -60,7 +60,7 @@ def _encode_rows(actions: Actions) -> bytes:
 
 
 def pad_terminals(actions: Actions, done: BoolArray) -> Actions:
-    """Spread the rows over the entries that are not `done`, with zeros for the others."""
+    """Insert a row of zeros for each `done` entry, as protocols before 0.16.0 expect."""
     padded = Actions(
         np.zeros((len(done), actions.continuous.shape[1]), np.float32),
         np.zeros((len(done), actions.discrete.shape[1]), np.int32),

@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 
 from unity_gym_bridge.protocol.scalars import check_float32, check_int32
 
-__all__ = ["EngineConfig", "check_engine"]
-
 
 class EngineConfig(NamedTuple):
     """A value for every engine setting."""
@@ -83,8 +81,8 @@ def with_defaults(chosen: Mapping[str, float | None], *, graphics: bool) -> dict
     defaults = dict(TRAINER_SETTINGS)
     if graphics:
         del defaults["width"], defaults["height"], defaults["quality_level"]
-    # A capture frame rate fixes the game time of a frame. That keeps Update() independent of how
-    # fast Python is, but also frees the game from the clock, which real time must follow.
+    # A capture frame rate fixes the game time of a frame, so Update() does not depend on Python's
+    # speed. But the game then ignores the wall clock, so it is left out for real-time play.
     if (chosen.get("time_scale", defaults["time_scale"]) or 1) <= 1:
         del defaults["capture_frame_rate"]
     return check_engine({**defaults, **chosen})

@@ -28,7 +28,7 @@ class ImageLayout:
 
     @classmethod
     def of(cls, version: Version, image_order: Literal["hwc", "chw"] | None = None) -> ImageLayout:
-        """The layout of a player's built-in sensors, unless `image_order` gives `float_order`."""
+        """The layout of this version's built-in sensors. `image_order` overrides `float_order`."""
         return cls(
             version.declares_channels_first,
             image_order or ("declared" if version.writes_floats_as_declared else "hwc"),

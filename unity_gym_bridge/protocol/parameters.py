@@ -12,8 +12,6 @@ from typing import Any, TypeAlias
 
 from unity_gym_bridge.protocol.scalars import INT32_MAX, check_float32, check_int32
 
-__all__ = ["Gaussian", "MultiRange", "Sampler", "Uniform", "check_parameters"]
-
 
 @dataclass(frozen=True)
 class Uniform:
@@ -77,8 +75,6 @@ class MultiRange:
 
 
 Sampler: TypeAlias = Uniform | Gaussian | MultiRange
-
-
 Parameters = Mapping[str, float | Sampler]
 
 

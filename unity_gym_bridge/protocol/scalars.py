@@ -5,17 +5,16 @@ from __future__ import annotations
 from numbers import Real
 from typing import Any
 
-import numpy as np
+from unity_gym_bridge.core.arrays import FLOAT32_MAX
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def check_float32(value: Any, what: str) -> float:
     """Return `value` as a finite float, or raise `TypeError` or `ValueError` about `what`."""
     number = _as_number(value, what)
     # NaN fails this comparison too.
-    if not abs(number) <= _FLOAT32_MAX:
+    if not abs(number) <= FLOAT32_MAX:
         raise ValueError(f"{what} must be a finite number that fits float32; got {value!r}.")
     return float(number)
 

@@ -7,8 +7,6 @@ from enum import Enum
 
 from unity_gym_bridge.core.errors import warn
 
-__all__ = ["Stat", "Statistics", "StatsAggregationMethod"]
-
 _MAX_KEYS = 10_000
 
 

@@ -30,7 +30,7 @@ class SensorTemplate(NamedTuple):
 
     @classmethod
     def of(cls, observation: Observation, layout: ImageLayout) -> SensorTemplate | None:
-        """The template, unless the observation is anything but the floats that it declares."""
+        """Return the template, or None if the observation is compressed or has the wrong size."""
         count = len(observation.float_data.data)
         if (
             observation.compression_type

@@ -1,4 +1,4 @@
-"""What the rest of the package needs from a link to one player."""
+"""The interface for exchanging messages with one player, and waiting for several."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 
 from unity_gym_bridge.transport.logs import PlayerLogs
 
-# Between waits a silent player's log is read, and on Windows Ctrl-C takes effect.
+# Waits are short, so that a silent player's log gets read, and Ctrl-C works on Windows.
 LONGEST_WAIT_SECONDS = 0.2
 
 

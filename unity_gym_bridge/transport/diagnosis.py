@@ -43,7 +43,7 @@ GRID_OVERRUN = re.compile(r"IndexOutOfRangeException.*\n(.*\n)?.*GridSensorBase\
 
 
 def foreign_build(executable: Path, system: str = sys.platform) -> str:
-    """Say so if the executable is for another system or CPU."""
+    """Return an explanation if the executable is for another system or CPU, or else ""."""
     try:
         with executable.open("rb") as file:
             head = file.read(20).ljust(20, b"\0")
@@ -60,7 +60,7 @@ def foreign_build(executable: Path, system: str = sys.platform) -> str:
 
 
 def faults_of_build(executable: Path, system: str = sys.platform) -> Iterator[str]:
-    """Yield what its files suggest about a player that did not connect."""
+    """Yield the problems in a build's files that could keep its player from connecting."""
     if foreign := foreign_build(executable, system):
         yield foreign
         return
@@ -121,7 +121,7 @@ def likely_causes(
 
 
 def oversized_answer(size: int) -> str:
-    """Say so if an answer of this size is more than Unity takes."""
+    """Return an explanation if an answer of this size is too large for Unity, or else ""."""
     if size <= UNITY_RECEIVE_BYTES:
         return ""
     return (

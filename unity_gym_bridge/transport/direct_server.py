@@ -1,7 +1,7 @@
 """A gRPC server for one method, as one loop on grpcio's low-level API.
 
 grpcio's public server passes every call between threads, which costs more than the call itself.
-The API used here is private, so the host uses this server only if `fits` proves it at start-up.
+The API used here is private, so the host uses this server only if `fits` passes at start-up.
 Like `host.py`, which loads it, this file imports nothing from the package.
 """
 
@@ -95,7 +95,7 @@ class DirectServer:
         _finish(call, cygrpc.StatusCode.ok, "", message)
 
     def _stand_by(self) -> None:
-        """While an answer is long in coming, refuse other callers and let gRPC see hang-ups."""
+        """Poll during a slow answer, to refuse other callers and let gRPC see disconnects."""
         answered = None
         while not self._stopped.wait(_STANDBY_SECONDS):
             if answered == (answered := self._answered) and self._polling.acquire(blocking=False):
@@ -144,7 +144,7 @@ def _finish(call: Any, code: int, details: str, *message: Any) -> None:
 
 
 def fits() -> bool:
-    """Serve one call to grpcio's own client on a spare loopback port. A misfit may also raise."""
+    """Test this server with one call on a free loopback port. A failure may also raise."""
     server = DirectServer("/check/Upper", bytes.upper, lambda _: None, lambda: None, ())
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()

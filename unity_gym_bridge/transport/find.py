@@ -10,8 +10,6 @@ from pathlib import Path
 from unity_gym_bridge.core.errors import LaunchError
 from unity_gym_bridge.transport.diagnosis import foreign_build
 
-__all__ = ["find_executable"]
-
 # In order of preference: an old "universal" Linux build has both executables.
 _LINUX_SUFFIXES = (".x86_64", ".x86")
 _SUFFIXES = {"darwin": (".app",), "win32": (".exe",)}

@@ -1,4 +1,4 @@
-"""Follows a player's log as it grows, for the game's exceptions and Unity's own bad news."""
+"""Follows a player's log as it grows, to find the game's exceptions and Unity's failures."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class GameLog:
         self._frames: list[str] = []
 
     def read(self, *, settled: bool = True) -> None:
-        """Take in what is new. If nothing is, this costs one `stat`.
+        """Parse the lines added since the last read. If there are none, this costs one `stat`.
 
         Args:
             settled: Whether the player is known not to be in the middle of an entry. If not, an

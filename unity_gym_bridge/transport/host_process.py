@@ -1,4 +1,4 @@
-"""The owner's handle on a host process: starts it, hears its reports, and ends it."""
+"""Starts a host process, reads its reports, and ends it."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class HostProcess:
                 link, far_link = _socket_pair(ours, theirs)
                 self._control, far_control = _socket_pair(ours, theirs)
                 self._errors = ours.enter_context(tempfile.TemporaryFile())
-                self._order(**settings, sys_path=sys_path)
+                self._send_control(**settings, sys_path=sys_path)
                 self._process = _spawn([far_link, far_control], self._errors)
                 self._files = ours.pop_all()
         except OSError as error:
@@ -51,7 +51,7 @@ class HostProcess:
 
     def reports(self) -> dict[str, Any]:
         """Return all that the host has reported so far, without waiting."""
-        self._listen(0.0)
+        self._read_reports(0.0)
         *lines, _unfinished = self._reports.split(b"\n")
         return {key: value for line in lines for key, value in json.loads(line).items()}
 
@@ -69,10 +69,10 @@ class HostProcess:
         grace_seconds = min(max(float(grace_seconds), 0.0), _LONGEST_GRACE_SECONDS)
         try:
             with contextlib.suppress(OSError):
-                self._order(grace=grace_seconds)
+                self._send_control(grace=grace_seconds)
                 self.link.socket.shutdown(socket.SHUT_RDWR)
-            # The host goes first where it can, because only it can reap the player.
-            self._listen(grace_seconds + _EXIT_SECONDS)
+            # Let the host exit by itself if it can, because only it can reap the player.
+            self._read_reports(grace_seconds + _EXIT_SECONDS)
         finally:
             self._kill()
             self._process.wait()
@@ -84,11 +84,11 @@ class HostProcess:
         self._process.returncode = 0
         self._files.close()
 
-    def _order(self, **order: object) -> None:
+    def _send_control(self, **fields: object) -> None:
         self._control.settimeout(_EXIT_SECONDS)
-        self._control.sendall(json.dumps(order).encode() + b"\n")
+        self._control.sendall(json.dumps(fields).encode() + b"\n")
 
-    def _listen(self, seconds: float) -> None:
+    def _read_reports(self, seconds: float) -> None:
         """Collect reports until the host exits or the time is up."""
         deadline = time.monotonic() + seconds
         with contextlib.suppress(OSError):
@@ -102,7 +102,7 @@ class HostProcess:
         if sys.platform == "win32":
             self._process.kill()  # Its job takes the player along.
         else:
-            # The host is not reaped yet, so its id cannot have passed to a stranger.
+            # The host is not reaped yet, so its id cannot belong to another process.
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
 

@@ -1,8 +1,8 @@
-"""Ends all that a launch started, even what has left the host's process group and its tree.
+"""Kills every process that a launch started, even one that has detached from the host.
 
-Each such process inherits a mark in its environment. The host ends them as it exits. In case the
-host is killed, a guard waits for that and then runs this file. Like the host, it imports nothing
-from the package.
+They are found by an environment variable that they inherit. The host kills them as it exits. If
+the host is itself killed, a waiting shell (the guard) runs this file to do it. Like the host, this
+file imports nothing from the package.
 """
 
 from __future__ import annotations
@@ -46,18 +46,10 @@ class Leftovers:
     def post_guard(self, temporary_folder: str | None) -> None:
         """Start a shell that sleeps until this process dies, and only then starts Python."""
         if sys.platform != "win32":  # There, the host's job object does this.
-            orders = json.dumps([self._id, os.getpid(), os.getppid(), temporary_folder, sys.path])
+            state = json.dumps([self._id, os.getpid(), os.getppid(), temporary_folder, sys.path])
+            clean_up = [sys.executable, "-S", __file__, state]
             self._guard = subprocess.Popen(
-                [
-                    "/bin/sh",
-                    "-c",
-                    'read _; exec "$@"',
-                    "sh",
-                    sys.executable,
-                    "-S",
-                    __file__,
-                    orders,
-                ],
+                ["/bin/sh", "-c", 'read _; exec "$@"', "sh", *clean_up],
                 stdin=subprocess.PIPE,
                 start_new_session=True,
             )
@@ -70,7 +62,7 @@ class Leftovers:
         return bool(self._seen)
 
     def end(self) -> None:
-        """Kill them all, and dismiss the guard."""
+        """Kill the launch's processes, and then the guard."""
         import psutil
 
         deadline = time.monotonic() + _KILL_SECONDS
@@ -85,7 +77,7 @@ class Leftovers:
 
     @staticmethod
     def remove_logs(temporary_folder: str | None) -> None:
-        """Remove the folder of an owner that has died, unless it has pointed the user to it."""
+        """Remove a dead parent's log folder, unless a warning pointed the user to it."""
         if temporary_folder and not os.path.exists(os.path.join(temporary_folder, KEEP_FILE)):
             shutil.rmtree(temporary_folder, ignore_errors=True)
 

@@ -1,4 +1,4 @@
-"""The owner's end of the socket that carries messages to and from the host process."""
+"""The user's end of the socket that carries messages to and from the host process."""
 
 from __future__ import annotations
 

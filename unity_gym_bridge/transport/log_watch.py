@@ -1,4 +1,4 @@
-"""Tells the user what a running player's log says, as `game_errors=` asks."""
+"""Warns or raises, as `game_errors=` asks, about what a running player logs."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ class LogWatch:
     """Reports each distinct exception of one player, unless its env has reported it already.
 
     Args:
-        logs: The player's, or None if it has none that we can read.
+        logs: The player's log files, or None if we did not launch it.
         mode: "warn", "raise" or "ignore".
-        notices: The env's, which outlast this player.
+        notices: What the env has already reported, including for earlier players.
     """
 
     def __init__(self, logs: PlayerLogs | None, mode: str, notices: Notices) -> None:
@@ -45,13 +45,13 @@ class LogWatch:
                 )
 
     def stop(self, *, last_look: bool) -> None:
-        """Call this before the player quits, as what a game throws then harms no step."""
+        """Stop watching. Call this before the player quits: later exceptions affect no step."""
         if last_look:
             self._collect(settled=True)
         self._active = False
 
     def report(self, *, may_raise: bool = False) -> None:
-        """Warn of what has been found and not yet told."""
+        """Warn of each unreported exception. With `may_raise`, raise the first instead."""
         errors, self._unreported = self._unreported, []
         for error in errors[may_raise:]:
             warn(f'{error} game_errors="raise" stops at an exception, and "ignore" hides it.')

@@ -22,7 +22,7 @@ _EXCEPTIONS_NAMED = 3
 
 
 class PlayerLogs:
-    """Names that no other launch shares.
+    """The log files of one launch, under names that no other launch uses.
 
     Attributes:
         output_file: Takes the player's standard output and error.
@@ -49,11 +49,11 @@ class PlayerLogs:
 
     @property
     def temporary_folder(self) -> str | None:
-        """The folder, if it is to go with the player."""
+        """The log folder, if it is to be deleted when the player ends."""
         return str(self._folder) if self._disposable else None
 
     def describe(self, *, keep: bool = True) -> str:
-        """Say how the files end, and where they are if they stay. `keep` makes them stay."""
+        """Return the files' last lines, with their paths if they are kept. `keep` keeps them."""
         self._disposable = self._disposable and not keep
         parts = []
         for kind, path in self._files.items():
@@ -75,7 +75,7 @@ class PlayerLogs:
         return [str(error) for error in self.game.exceptions.values()][:_EXCEPTIONS_NAMED]
 
     def keep(self) -> None:
-        """Make the files outlast the run, however it ends, as a warning points to them."""
+        """Keep the files however the run ends, because a warning points to them."""
         if self._disposable:
             self._disposable = False
             with contextlib.suppress(OSError):

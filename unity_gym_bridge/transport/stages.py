@@ -1,4 +1,4 @@
-"""Names the stage of a player's life in its errors, and logs each stage's outcome.
+"""Names the stage at which a player failed in its errors, and logs each stage's outcome.
 
 The stages are find, launch, connect, handshake, first decision, step and close. Each log record
 has the attribute `stage`.

@@ -55,7 +55,7 @@ class SideChannel(ABC):
 
 
 class KeepingChannel(SideChannel):
-    """Keeps what it receives, and counts it so that the router can apply `backlog_bytes`."""
+    """Stores what it receives, and counts the bytes for the limit `backlog_bytes`."""
 
     _backlog_bytes = 0
 

@@ -52,7 +52,7 @@ class FrameWriter:
 
     def __init__(self) -> None:
         self._frames = bytearray()
-        # All that was ever asked for, since an old player's message repeats every setting.
+        # Every setting so far, since an old player's message repeats every setting.
         self._engine: dict[str, float] = {}
         self._engine_changed = False
 
@@ -66,7 +66,7 @@ class FrameWriter:
             self._add_frame(channel, payload, version)
 
     def take(self, version: Version) -> bytes:
-        """Return the frames gathered so far, and start afresh."""
+        """Return the frames gathered so far, and clear them."""
         if self._engine_changed:
             self._engine_changed = False
             self._add_frame(ids.ENGINE, engine_settings.encode_combined(self._engine), version)
