@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from unity_gym_bridge.transport import host
+from unity_gym_bridge.transport.command import PlayerCommand
 from unity_gym_bridge.transport.grpc_transport import GrpcTransport
-from unity_gym_bridge.transport.launch import player_command
 
 
 @pytest.fixture
@@ -40,10 +40,10 @@ def start(build, temporary_root):
     opened = []
 
     def start(*args, executable=build, launcher=(), log_dir=None, **options):
-        command = executable and player_command(
+        command = executable and PlayerCommand(
             executable,
-            args=args,
-            launcher=launcher,
+            args=tuple(map(str, args)),
+            launcher=tuple(map(str, launcher)),
             graphics=False,
             port_flags=("--mlagents-port", "--port"),
             log_dir=log_dir,

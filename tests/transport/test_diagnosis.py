@@ -11,9 +11,9 @@ import unity_gym_bridge as ugb
 from unity_gym_bridge.core.errors import LaunchError, LimitError, PlayerExitedError
 from unity_gym_bridge.runtime.builds import resolve_build
 from unity_gym_bridge.runtime.options import Settings
+from unity_gym_bridge.transport.command import PlayerCommand
 from unity_gym_bridge.transport.diagnosis import faults_of_build, foreign_build, likely_causes
 from unity_gym_bridge.transport.find import find_executable
-from unity_gym_bridge.transport.launch import PlayerCommand
 
 ROOT = Path(__file__).parents[2]
 

@@ -17,8 +17,8 @@ PATIENCE = 30
 OWNER = """
 import os, sys, time
 from unity_gym_bridge.transport.grpc_transport import GrpcTransport
-from unity_gym_bridge.transport.launch import player_command
-transport = GrpcTransport(player_command(
+from unity_gym_bridge.transport.command import PlayerCommand
+transport = GrpcTransport(PlayerCommand(
     __import__("pathlib").Path(sys.argv[1]), args=["--stubborn"], launcher=[], graphics=False,
     port_flags=["--mlagents-port"], log_dir=None,
 ))

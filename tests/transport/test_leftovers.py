@@ -18,8 +18,8 @@ LAUNCHERS = {
 OWNER = """
 import json, pathlib, sys
 from unity_gym_bridge.transport.grpc_transport import GrpcTransport
-from unity_gym_bridge.transport.launch import player_command
-transport = GrpcTransport(player_command(
+from unity_gym_bridge.transport.command import PlayerCommand
+transport = GrpcTransport(PlayerCommand(
     pathlib.Path(sys.argv[1]), args=[], launcher=sys.argv[2:], graphics=False,
     port_flags=["--mlagents-port"], log_dir=None,
 ))

@@ -19,9 +19,9 @@ from unity_gym_bridge.runtime.base_env import BaseEnvTransport, has_queued, is_b
 from unity_gym_bridge.runtime.options import SEED_RANGE, Settings
 from unity_gym_bridge.transport import stages
 from unity_gym_bridge.transport.base import Transport
+from unity_gym_bridge.transport.command import PlayerCommand
 from unity_gym_bridge.transport.find import find_executable
 from unity_gym_bridge.transport.grpc_transport import GrpcTransport, warn_if_exposed
-from unity_gym_bridge.transport.launch import player_command
 
 if TYPE_CHECKING:
     from unity_gym_bridge.mock import Scene
@@ -167,7 +167,7 @@ def _executable(path: str | os.PathLike[str], settings: Settings) -> Build:
     warn_if_exposed(settings.host)
 
     def launch(index: int) -> Transport:
-        command = player_command(
+        command = PlayerCommand(
             executable,
             args=settings.args,
             launcher=settings.launcher,

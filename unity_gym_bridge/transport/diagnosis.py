@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from unity_gym_bridge.core.specs import SQUARE_GRID_ADVICE
-from unity_gym_bridge.transport.launch import PlayerCommand
+from unity_gym_bridge.transport.command import PlayerCommand
 
 UNITY_RECEIVE_BYTES = 4 * 2**20
 WINDOWS_CRASHES = {

@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import copy
 import ipaddress
-import operator
 import os
 import signal
 import socket
@@ -22,6 +21,7 @@ from unity_gym_bridge.core.errors import (
 from unity_gym_bridge.core.limits import Limits
 from unity_gym_bridge.transport import stages
 from unity_gym_bridge.transport.base import Transport
+from unity_gym_bridge.transport.command import PlayerCommand
 from unity_gym_bridge.transport.diagnosis import (
     WINDOWS_CRASHES,
     foreign_build,
@@ -29,10 +29,7 @@ from unity_gym_bridge.transport.diagnosis import (
     oversized_answer,
 )
 from unity_gym_bridge.transport.host_process import HostProcess
-from unity_gym_bridge.transport.launch import PlayerCommand
 from unity_gym_bridge.transport.logs import PlayerLogs
-
-__all__ = ["GrpcTransport", "warn_if_exposed"]
 
 _open_transports: weakref.WeakSet[GrpcTransport] = weakref.WeakSet()
 
@@ -60,11 +57,14 @@ class GrpcTransport(Transport):
         port: int | None = None,
         message_bytes: int = Limits.message_bytes,
     ) -> None:
-        port = 0 if port is None else operator.index(port)
-        if not 0 <= port <= 65535:
+        if port is not None and port > 65535:  # port= is checked before a player's index is added.
             raise ValueError(f"port must be from 1 to 65535, or None for a free one, not {port}.")
         address = _address(host)
-        settings: dict[str, object] = {"host": None if address == "localhost" else address}
+        settings: dict[str, object] = {
+            "host": None if address == "localhost" else address,
+            "port": port or 0,
+            "message_bytes": message_bytes,
+        }
         self._command = command
         self._owner = os.getpid()
         self._failure: UnityError | None = None
@@ -79,7 +79,7 @@ class GrpcTransport(Transport):
                 has_launcher=bool(command.launcher),
             )
         try:
-            self._host = HostProcess({**settings, "port": port, "message_bytes": message_bytes})
+            self._host = HostProcess(settings)
         except BaseException:
             self._discard_logs()
             raise
@@ -97,7 +97,7 @@ class GrpcTransport(Transport):
 
     @property
     def waitable(self) -> socket.socket | None:
-        """A socket that is readable when `receive` has news. None once it can only raise."""
+        """A socket that is readable when `receive` has a result. None once it can only raise."""
         return None if self._failure else self._host.link.socket
 
     def await_listening(self) -> bool:
@@ -107,7 +107,7 @@ class GrpcTransport(Transport):
     def receive(self, timeout: float | None) -> bytes | None:
         """Return the player's next message, or None if none came within `timeout` seconds.
 
-        Unity's own goodbye (status 400) is returned like any message, and is already answered.
+        Unity's closing message (status 400) is returned like any message, and is already answered.
 
         Raises:
             LaunchError: The port could not be opened, or the player could not be started.
@@ -165,7 +165,7 @@ class GrpcTransport(Transport):
             self._discard_logs()
 
     def describe(self) -> str:
-        """Name the player, its logs' ends and likely causes. Before `close`, it keeps the logs."""
+        """Return the player's path, log tails and likely causes. The logs are then kept."""
         port, pid = self.port, self.pid
         causes = [oversized_answer(self._answer_bytes or 0)]
         if self._command is None or self.logs is None:
@@ -191,7 +191,7 @@ class GrpcTransport(Transport):
             self.close()
 
     def _gave_up(self) -> bool:
-        """Whether the player has logged that it will play on without ever calling us."""
+        """Whether the player has logged that it failed to connect, and will run without Python."""
         if self.logs is None or self._answer_bytes is not None:
             return False
         self.logs.game.read(settled=False)
@@ -203,7 +203,7 @@ class GrpcTransport(Transport):
 
     def _report_bad_exit(self, grace_seconds: float) -> None:
         reports = self._host.reports()
-        if "overstayed" in reports:
+        if "quit_timed_out" in reports:
             what = f"did not quit within {grace_seconds:g} s, so it was killed"
         elif reports.get("exit_code"):
             what = f"{_ending(reports['exit_code'])} while quitting"
@@ -227,9 +227,9 @@ class GrpcTransport(Transport):
                 f"{self._message_bytes:,}. If the scene is meant to send this much, pass "
                 f"limits=ugb.Limits(message_bytes={2 * size})."
             )
-        last_words = f" It said:\n{self._host.last_words}\n" if self._host.last_words else " "
+        said = f" It said:\n{self._host.error_output}\n" if self._host.error_output else " "
         if "port" not in reports:
-            return LaunchError(f"The process that hosts gRPC did not start.{last_words}".strip())
+            return LaunchError(f"The process that hosts gRPC did not start.{said}".strip())
         if self._gave_up():
             return PlayerExitedError(
                 "The player gave up on connecting to Python. Most often it cannot load gRPC's "
@@ -243,7 +243,7 @@ class GrpcTransport(Transport):
         if "hung_up" in reports:
             return PlayerExitedError(f"The player hung up. {self.describe()}")
         return PlayerExitedError(
-            f"The process that hosts gRPC ended, and with it the link.{last_words}{self.describe()}"
+            f"The process that hosts gRPC ended, and with it the link.{said}{self.describe()}"
         )
 
 
@@ -275,7 +275,7 @@ def _ending(exit_code: int) -> str:
     return f"was ended by signal {name} (exit code {exit_code})"
 
 
-# Registered at import, so it runs after the gentler exit hooks of the layers above.
+# Registered at import, so it runs after the upper layers' exit hooks, which close gracefully.
 @atexit.register
 def _close_open_transports() -> None:
     for transport in list(_open_transports):

@@ -6,7 +6,7 @@ hands it two sockets:
 - The *link* carries the player's messages and their answers, each after a `LENGTH`.
 - The *control* socket carries lines of JSON. The owner sends the settings, and later `grace` to
   close. The host reports `port`, `pid` and `server`, then `error` (with `port_taken`),
-  `exit_code`, `hung_up`, `too_large` or `overstayed`.
+  `exit_code`, `hung_up`, `too_large` or `quit_timed_out`.
 
 The host exits after any of the last five, so the owner waits on the link alone, and looks for
 the reason when the link ends. `leftovers.py` ends whatever the launch left running, and
@@ -238,7 +238,7 @@ def kill_tree(player: subprocess.Popen[bytes]) -> None:
 
 if sys.platform == "win32":
 
-    class Family:
+    class ProcessGroup:
         """Ties the player's life to this process, and this process's to its owner."""
 
         def __init__(self, owner: int) -> None:
@@ -273,7 +273,7 @@ if sys.platform == "win32":
 
 else:
 
-    class Family:
+    class ProcessGroup:
         """Ties the player's life to this process, and this process's to its owner."""
 
         def __init__(self, owner: int) -> None:
@@ -291,14 +291,14 @@ else:
 class Host:
     """One player's server, from the settings to the end."""
 
-    def __init__(self, link: socket.socket, control: socket.socket, family: Family) -> None:
+    def __init__(self, link: socket.socket, control: socket.socket, group: ProcessGroup) -> None:
         self._control = control
-        self._orders = control.makefile("rb")
-        self._settings = json.loads(self._orders.readline())
+        self._control_lines = control.makefile("rb")
+        self._settings = json.loads(self._control_lines.readline())
         self._relay = Relay(link, self._settings["message_bytes"], self._refuse_message)
         self._leftovers = runpy.run_path(_LEFTOVERS)["Leftovers"]()
         self._orphaned = False
-        self._family = family
+        self._group = group
         self._finished = threading.Event()
 
     def run(self) -> None:
@@ -321,7 +321,7 @@ class Host:
             self._report(port=port, pid=player.pid if player else None, server=kind)
             threading.Thread(target=self._await_player, args=(player, port), daemon=True).start()
             threading.Thread(target=self._await_close, args=(player,), daemon=True).start()
-            while not (self._finished.wait(_POLL_SECONDS) or self._family.owner_is_gone()):
+            while not (self._finished.wait(_POLL_SECONDS) or self._group.owner_is_gone()):
                 pass
             if player is None:
                 self._relay.close()
@@ -334,7 +334,7 @@ class Host:
                 if player.returncode is None:
                     kill_tree(player)
                 self._leftovers.end()
-            if self._orphaned or self._family.owner_is_gone():
+            if self._orphaned or self._group.owner_is_gone():
                 self._leftovers.remove_logs(settings.get("temporary_folder"))
 
     def _refuse_message(self, size: int) -> None:
@@ -357,12 +357,12 @@ class Host:
 
     def _await_close(self, player: subprocess.Popen[bytes] | None) -> None:
         try:
-            grace = json.loads(self._orders.readline())["grace"]
+            grace = json.loads(self._control_lines.readline())["grace"]
         except (OSError, ValueError):
             self._orphaned = True
         else:
             if player is not None and not self._finished.wait(grace):
-                self._report(overstayed=True)
+                self._report(quit_timed_out=True)
         self._finished.set()
 
     def _report(self, **facts: object) -> None:
@@ -373,18 +373,18 @@ class Host:
 def main() -> None:
     """Run with the arguments: the owner's process id, the link, the control socket."""
     owner, link, control = map(int, sys.argv[1:])
-    family = Family(owner)
+    group = ProcessGroup(owner)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("The host was sent SIGTERM."))
     try:
         sockets = socket.socket(fileno=link), socket.socket(fileno=control)
         for end in sockets:
             end.setblocking(True)
-        Host(*sockets, family).run()
+        Host(*sockets, group).run()
     except BaseException as error:
         sys.excepthook(type(error), error, error.__traceback__)
         sys.stderr.flush()
     finally:
-        family.end()
+        group.end()
 
 
 if __name__ == "__main__":

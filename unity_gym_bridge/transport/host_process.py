@@ -15,7 +15,7 @@ from typing import IO, Any
 
 from unity_gym_bridge.core.errors import LaunchError
 from unity_gym_bridge.transport import host
-from unity_gym_bridge.transport.launch import player_environment
+from unity_gym_bridge.transport.command import player_environment
 from unity_gym_bridge.transport.link import Link
 from unity_gym_bridge.transport.logs import tail
 
@@ -30,11 +30,11 @@ class HostProcess:
 
     Attributes:
         link: Carries the player's messages.
-        last_words: The end of the host's own error output, once it is stopped.
+        error_output: The end of the host's own error output, once it is stopped.
     """
 
     def __init__(self, settings: dict[str, Any]) -> None:
-        self.last_words = ""
+        self.error_output = ""
         self._reports = b""
         sys_path = [entry for entry in sys.path if isinstance(entry, str)]
         try:
@@ -76,7 +76,7 @@ class HostProcess:
         finally:
             self._kill()
             self._process.wait()
-            self.last_words = tail(self._errors)
+            self.error_output = tail(self._errors)
             self._files.close()
 
     def disown(self) -> None:

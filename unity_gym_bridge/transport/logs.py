@@ -12,8 +12,8 @@ from typing import IO
 
 from unity_gym_bridge.core.errors import LaunchError
 from unity_gym_bridge.core.text import printable_lines
+from unity_gym_bridge.transport.command import PlayerCommand
 from unity_gym_bridge.transport.game_log import GameLog
-from unity_gym_bridge.transport.launch import PlayerCommand
 from unity_gym_bridge.transport.leftovers import KEEP_FILE
 
 _TAIL_BYTES = 4096
@@ -33,7 +33,7 @@ class PlayerLogs:
     def __init__(self, command: PlayerCommand) -> None:
         self._disposable = command.log_dir is None
         try:
-            self._folder = command.log_dir or Path(tempfile.mkdtemp(prefix="ugb-"))
+            self._folder = Path(command.log_dir or tempfile.mkdtemp(prefix="ugb-")).absolute()
             self._folder.mkdir(parents=True, exist_ok=True)
             prefix = f"{command.executable.stem}-{time.strftime('%Y%m%d-%H%M%S')}-"
             descriptor, name = tempfile.mkstemp(".out", prefix, self._folder)
