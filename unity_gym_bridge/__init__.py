@@ -3,163 +3,132 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from unity_gym_bridge.core.errors import (
-    FileFormatError,
-    GameError,
-    LaunchError,
-    LimitError,
-    NonFiniteError,
-    PlaybackError,
-    PlayerExitedError,
-    PlayerTimeoutError,
-    ProtocolError,
-    SceneMismatchError,
-    UnityError,
-    UnityWarning,
-)
 from unity_gym_bridge.envs.registration import register_ids as _register_ids
-
-if TYPE_CHECKING:
-    from unity_gym_bridge import mock, side_channels, wrappers
-    from unity_gym_bridge.core.arrays import Observation
-    from unity_gym_bridge.core.limits import Limits
-    from unity_gym_bridge.core.scene_spec import SceneSpec
-    from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec, SensorSpec
-    from unity_gym_bridge.core.step_result import BatchedStepResult, StepResult
-    from unity_gym_bridge.envs.multi_agent import make_aec, make_parallel
-    from unity_gym_bridge.envs.policies import Policy, PolicyWithMemory
-    from unity_gym_bridge.envs.pool import Decisions, PoolStep, Terminals, UnityPoolEnv, make_pool
-    from unity_gym_bridge.envs.single import UnityEnv, make
-    from unity_gym_bridge.envs.vector import UnityVectorEnv, make_vec
-    from unity_gym_bridge.envs.view import ViewOptions
-    from unity_gym_bridge.experience.collector import Collector, PolicyOutput
-    from unity_gym_bridge.experience.demos import DemoEpisode, load_demos
-    from unity_gym_bridge.experience.evaluation import Evaluation, evaluate
-    from unity_gym_bridge.experience.inspection import inspect
-    from unity_gym_bridge.experience.statistics import EpisodeStatistics
-    from unity_gym_bridge.experience.trajectory import Trajectory
-    from unity_gym_bridge.export.exporter import export_onnx
-    from unity_gym_bridge.export.policy import load_onnx
-    from unity_gym_bridge.protocol.parameters import Gaussian, MultiRange, Uniform
-    from unity_gym_bridge.protocol.statistics import Stat
-    from unity_gym_bridge.runtime.builds import BuildLike
-    from unity_gym_bridge.runtime.connect import UnityPlayer, connect
-    from unity_gym_bridge.runtime.counts import Counts
-    from unity_gym_bridge.runtime.options import PlayerOptions
-    from unity_gym_bridge.runtime.registry import close_all
-    from unity_gym_bridge.sanitizer import AgentSanitizer, SanitizedStep
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "ActionSpec",
-    "AgentSanitizer",
-    "BatchedStepResult",
-    "BehaviorSpec",
-    "BuildLike",
-    "Collector",
-    "Counts",
-    "Decisions",
-    "DemoEpisode",
-    "EpisodeStatistics",
-    "Evaluation",
-    "FileFormatError",
-    "GameError",
-    "Gaussian",
-    "LaunchError",
-    "LimitError",
-    "Limits",
-    "MultiRange",
-    "NonFiniteError",
-    "Observation",
-    "PlaybackError",
-    "PlayerExitedError",
-    "PlayerOptions",
-    "PlayerTimeoutError",
-    "Policy",
-    "PolicyOutput",
-    "PolicyWithMemory",
-    "PoolStep",
-    "ProtocolError",
-    "SanitizedStep",
-    "SceneMismatchError",
-    "SceneSpec",
-    "SensorSpec",
-    "Stat",
-    "StepResult",
-    "Terminals",
-    "Trajectory",
-    "Uniform",
-    "UnityEnv",
-    "UnityError",
-    "UnityPlayer",
-    "UnityPoolEnv",
-    "UnityVectorEnv",
-    "UnityWarning",
-    "ViewOptions",
-    "close_all",
-    "connect",
-    "evaluate",
-    "export_onnx",
-    "inspect",
-    "load_demos",
-    "load_onnx",
-    "make",
-    "make_aec",
-    "make_parallel",
-    "make_pool",
-    "make_vec",
-    "mock",
-    "side_channels",
-    "wrappers",
-]
-
 _register_ids()
 
-# These load on first use, so that importing costs little more than Gymnasium does.
+# Names load on first use, so that importing costs little more than Gymnasium does.
 _SUBMODULES = ("mock", "side_channels", "wrappers")
 _NAMES_BY_MODULE = {
     "core.arrays": ["Observation"],
+    "core.errors": [
+        "FileFormatError",
+        "GameError",
+        "LaunchError",
+        "LimitError",
+        "NonFiniteError",
+        "PlaybackError",
+        "PlayerExitedError",
+        "PlayerTimeoutError",
+        "ProtocolError",
+        "SceneMismatchError",
+        "UnityError",
+        "UnityWarning",
+    ],
     "core.limits": ["Limits"],
     "core.scene_spec": ["SceneSpec"],
     "core.specs": ["ActionSpec", "BehaviorSpec", "SensorSpec"],
     "core.step_result": ["BatchedStepResult", "StepResult"],
     "envs.multi_agent": ["make_aec", "make_parallel"],
     "envs.policies": ["Policy", "PolicyWithMemory"],
-    "envs.view": ["ViewOptions"],
     "envs.pool": ["Decisions", "PoolStep", "Terminals", "UnityPoolEnv", "make_pool"],
     "envs.single": ["UnityEnv", "make"],
     "envs.vector": ["UnityVectorEnv", "make_vec"],
+    "envs.view": ["ViewOptions"],
     "experience.collector": ["Collector", "PolicyOutput"],
-    "experience.inspection": ["inspect"],
-    "experience.statistics": ["EpisodeStatistics"],
-    "experience.trajectory": ["Trajectory"],
     "experience.demos": ["DemoEpisode", "load_demos"],
+    "experience.episode_statistics": ["EpisodeStatistics"],
     "experience.evaluation": ["Evaluation", "evaluate"],
+    "experience.inspection": ["inspect"],
+    "experience.trajectory": ["Trajectory"],
     "export.exporter": ["export_onnx"],
     "export.policy": ["load_onnx"],
     "protocol.parameters": ["Gaussian", "MultiRange", "Uniform"],
     "protocol.statistics": ["Stat"],
-    "runtime.counts": ["Counts"],
-    "runtime.options": ["PlayerOptions"],
     "runtime.builds": ["BuildLike"],
     "runtime.connect": ["UnityPlayer", "connect"],
+    "runtime.counts": ["Counts"],
+    "runtime.options": ["PlayerOptions"],
     "runtime.registry": ["close_all"],
     "sanitizer": ["AgentSanitizer", "SanitizedStep"],
 }
 
+if TYPE_CHECKING:  # editors and type checkers read this; "as" marks a name as exported
+    from unity_gym_bridge import mock as mock
+    from unity_gym_bridge import side_channels as side_channels
+    from unity_gym_bridge import wrappers as wrappers
+    from unity_gym_bridge.core.arrays import Observation as Observation
+    from unity_gym_bridge.core.errors import FileFormatError as FileFormatError
+    from unity_gym_bridge.core.errors import GameError as GameError
+    from unity_gym_bridge.core.errors import LaunchError as LaunchError
+    from unity_gym_bridge.core.errors import LimitError as LimitError
+    from unity_gym_bridge.core.errors import NonFiniteError as NonFiniteError
+    from unity_gym_bridge.core.errors import PlaybackError as PlaybackError
+    from unity_gym_bridge.core.errors import PlayerExitedError as PlayerExitedError
+    from unity_gym_bridge.core.errors import PlayerTimeoutError as PlayerTimeoutError
+    from unity_gym_bridge.core.errors import ProtocolError as ProtocolError
+    from unity_gym_bridge.core.errors import SceneMismatchError as SceneMismatchError
+    from unity_gym_bridge.core.errors import UnityError as UnityError
+    from unity_gym_bridge.core.errors import UnityWarning as UnityWarning
+    from unity_gym_bridge.core.limits import Limits as Limits
+    from unity_gym_bridge.core.scene_spec import SceneSpec as SceneSpec
+    from unity_gym_bridge.core.specs import ActionSpec as ActionSpec
+    from unity_gym_bridge.core.specs import BehaviorSpec as BehaviorSpec
+    from unity_gym_bridge.core.specs import SensorSpec as SensorSpec
+    from unity_gym_bridge.core.step_result import BatchedStepResult as BatchedStepResult
+    from unity_gym_bridge.core.step_result import StepResult as StepResult
+    from unity_gym_bridge.envs.multi_agent import make_aec as make_aec
+    from unity_gym_bridge.envs.multi_agent import make_parallel as make_parallel
+    from unity_gym_bridge.envs.policies import Policy as Policy
+    from unity_gym_bridge.envs.policies import PolicyWithMemory as PolicyWithMemory
+    from unity_gym_bridge.envs.pool import Decisions as Decisions
+    from unity_gym_bridge.envs.pool import PoolStep as PoolStep
+    from unity_gym_bridge.envs.pool import Terminals as Terminals
+    from unity_gym_bridge.envs.pool import UnityPoolEnv as UnityPoolEnv
+    from unity_gym_bridge.envs.pool import make_pool as make_pool
+    from unity_gym_bridge.envs.single import UnityEnv as UnityEnv
+    from unity_gym_bridge.envs.single import make as make
+    from unity_gym_bridge.envs.vector import UnityVectorEnv as UnityVectorEnv
+    from unity_gym_bridge.envs.vector import make_vec as make_vec
+    from unity_gym_bridge.envs.view import ViewOptions as ViewOptions
+    from unity_gym_bridge.experience.collector import Collector as Collector
+    from unity_gym_bridge.experience.collector import PolicyOutput as PolicyOutput
+    from unity_gym_bridge.experience.demos import DemoEpisode as DemoEpisode
+    from unity_gym_bridge.experience.demos import load_demos as load_demos
+    from unity_gym_bridge.experience.episode_statistics import (
+        EpisodeStatistics as EpisodeStatistics,
+    )
+    from unity_gym_bridge.experience.evaluation import Evaluation as Evaluation
+    from unity_gym_bridge.experience.evaluation import evaluate as evaluate
+    from unity_gym_bridge.experience.inspection import inspect as inspect
+    from unity_gym_bridge.experience.trajectory import Trajectory as Trajectory
+    from unity_gym_bridge.export.exporter import export_onnx as export_onnx
+    from unity_gym_bridge.export.policy import load_onnx as load_onnx
+    from unity_gym_bridge.protocol.parameters import Gaussian as Gaussian
+    from unity_gym_bridge.protocol.parameters import MultiRange as MultiRange
+    from unity_gym_bridge.protocol.parameters import Uniform as Uniform
+    from unity_gym_bridge.protocol.statistics import Stat as Stat
+    from unity_gym_bridge.runtime.builds import BuildLike as BuildLike
+    from unity_gym_bridge.runtime.connect import UnityPlayer as UnityPlayer
+    from unity_gym_bridge.runtime.connect import connect as connect
+    from unity_gym_bridge.runtime.counts import Counts as Counts
+    from unity_gym_bridge.runtime.options import PlayerOptions as PlayerOptions
+    from unity_gym_bridge.runtime.registry import close_all as close_all
+    from unity_gym_bridge.sanitizer import AgentSanitizer as AgentSanitizer
+    from unity_gym_bridge.sanitizer import SanitizedStep as SanitizedStep
+else:
+    _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+    __all__ = sorted([*_MODULE_OF, *_SUBMODULES])
 
-def __dir__() -> list[str]:
-    return list(__all__)
-
-
-if not TYPE_CHECKING:  # type checkers would take any name for valid
+    def __dir__():
+        return list(__all__)
 
     def __getattr__(name):
         if name in _SUBMODULES:
             return import_module(f"{__name__}.{name}")
-        for module, names in _NAMES_BY_MODULE.items():
-            if name in names:
-                globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
-                return globals()[name]
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+        return globals()[name]

@@ -4,7 +4,7 @@ import pytest
 from gymnasium.vector.utils import batch_space
 
 import unity_gym_bridge
-from tests.cli.scenes import Shifts, Worker
+from tests.cli.scenes import Blind, Shifts, Worker
 from tests.support.extras import skipping_missing_extras
 from unity_gym_bridge import SceneSpec, mock
 
@@ -186,3 +186,14 @@ def test_stages_are_reported_on_stderr(ugb):
 def test_the_stage_that_failed_is_named(ugb, tmp_path):
     err = ugb("inspect", tmp_path / "absent", code=1).err
     assert err.startswith("find: failed\nError: Failed at the find stage.")
+
+
+@pytest.mark.parametrize("names", [("赤", "青"), ("Bär", "Bör"), ("🔴", "🔵"), ("Red", "red")])
+def test_each_behavior_gets_its_own_frame_file(ugb, tmp_path, names):
+    class Pair(mock.Scene):
+        def start(self):
+            for name in names:
+                self.add(Blind(behavior=name))
+
+    ugb("inspect", Pair(), "--steps", 1, "--frames", tmp_path)
+    assert len({path.name.casefold() for path in tmp_path.glob("*.png")}) == 2

@@ -52,7 +52,7 @@ def test_flags_reach_the_build(ugb):
         (["ball"], 2, "a scene and a folder"),
         (["--shuffle"], 2, "a scene and a folder"),
         (["bal", "out"], 1, "one of ball, grid"),
-        (["absent.json", "out"], 1, "Cannot read the scene spec absent.json"),
+        (["absent.json", "out"], 1, "no scene spec absent.json"),
         (["my_game.py", "out"], 1, "my_game.py:Class"),
         (["my_game.py:Yours", "out"], 1, "['Mine']"),
         (["absent.py:Mine", "out"], 1, "no file absent.py"),

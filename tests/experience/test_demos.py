@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import unity_gym_bridge as ugb
 from tests.support.demos import record, write_demo, write_expert_demo
-from unity_gym_bridge.cli.demo import demo_command
+from unity_gym_bridge.cli import main
 from unity_gym_bridge.experience.demos import DemoReader
 
 pytestmark = pytest.mark.filterwarnings("ignore::unity_gym_bridge.UnityWarning")
@@ -169,8 +169,8 @@ def test_bad_files_are_named(tmp_path):
 
 def test_the_command_summarizes(tmp_path):
     write_expert_demo(tmp_path / "a.demo", 2)
-    assert "100 steps in 2 episodes" in CliRunner().invoke(demo_command, [str(tmp_path)]).output
-    assert "no demonstration" in CliRunner().invoke(demo_command, [str(tmp_path / "b")]).output
+    assert "100 steps in 2 episodes" in CliRunner().invoke(main, ["demo", str(tmp_path)]).output
+    assert "no demonstration" in CliRunner().invoke(main, ["demo", str(tmp_path / "b")]).output
 
 
 @pytest.mark.parametrize("name", [None, "png_chw_hybrid", "png_hwc_multibranch", "dungeon_grid"])
@@ -180,7 +180,7 @@ def test_minari_loads_equal_arrays(name, request, tmp_path, monkeypatch):
     path = write_expert_demo(tmp_path / "a.demo", 2)
     if name:
         path = request.getfixturevalue("shared") / f"demos/{name}.demo"
-    result = CliRunner().invoke(demo_command, [str(path), "--minari", "game/expert-v0"])
+    result = CliRunner().invoke(main, ["demo", str(path), "--minari", "game/expert-v0"])
     assert result.exit_code == 0, result.exception
     stored = minari.load_dataset("game/expert-v0").iterate_episodes()
     for got, want in zip(stored, ugb.load_demos(path), strict=True):

@@ -8,7 +8,7 @@ import click
 
 from unity_gym_bridge.cli.terminal import counted, say
 from unity_gym_bridge.experience.demos import DemoEpisode, DemoReader
-from unity_gym_bridge.recordings.demo import find_demos
+from unity_gym_bridge.recordings.demo_file import find_demos
 
 _LAGS: dict[str, Any] = {"auto": "auto", "yes": True, "no": False}
 
@@ -35,17 +35,15 @@ _LAGS: dict[str, Any] = {"auto": "auto", "yes": True, "no": False}
 )
 def demo_command(paths: tuple[str, ...], dataset_id: str | None, lag: str, **options: Any) -> None:
     """Summarize .demo files or folders, and export them to Minari."""
-    kept: list[DemoEpisode] | None = None if dataset_id is None else []
-    try:
-        if dataset_id is not None:
-            from unity_gym_bridge.integrations import minari
-        for path in find_demos(paths):
-            _summarize(DemoReader(path, lag=_LAGS[lag], **options), kept)
-        if dataset_id is not None and kept is not None:
-            dataset = minari.export(kept, dataset_id.strip())
-            say(f"Exported {counted(len(kept), 'episode')} to {dataset.storage.data_path}")
-    except (ImportError, OSError) as error:
-        raise click.ClickException(str(error)) from error
+    kept: list[DemoEpisode] = []
+    if dataset_id is not None:
+        from unity_gym_bridge.integrations import minari
+    for path in find_demos(paths):
+        reader = DemoReader(path, lag=_LAGS[lag], **options)
+        _summarize(reader, None if dataset_id is None else kept)
+    if dataset_id is not None:
+        dataset = minari.export(kept, dataset_id.strip())
+        say(f"Exported {counted(len(kept), 'episode')} to {dataset.storage.data_path}")
 
 
 def _summarize(reader: DemoReader, kept: list[DemoEpisode] | None) -> None:

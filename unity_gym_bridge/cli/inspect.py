@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from unity_gym_bridge.cli.options import BuildCommand
+from unity_gym_bridge.cli.build_command import BuildCommand
 from unity_gym_bridge.cli.pictures import save_frames
 from unity_gym_bridge.cli.terminal import counted, notify, say, show_table, stderr
 from unity_gym_bridge.core.scene_spec import SceneSpec

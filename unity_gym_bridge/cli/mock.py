@@ -13,6 +13,7 @@ from click.core import ParameterSource
 
 from unity_gym_bridge import mock
 from unity_gym_bridge.cli.terminal import say, show_table
+from unity_gym_bridge.core.errors import require_file
 from unity_gym_bridge.mock.scenes import SCENES
 
 _STEP = click.IntRange(min=0)
@@ -91,9 +92,7 @@ def _find_scene(text: str, settings: dict[str, Any]) -> mock.Scene:
 def _names_in(source: str) -> dict[str, Any]:
     """Run a file or module, with the search path that `python` would give it."""
     if source.endswith(".py"):
-        path = Path(source).expanduser().absolute()
-        if not path.is_file():
-            raise ValueError(f"There is no file {source}.")
+        path = require_file(source, "file").absolute()
         sys.path.insert(0, str(path.parent))
         return runpy.run_path(str(path))
     sys.path.insert(0, str(Path.cwd()))

@@ -46,7 +46,7 @@ def save_frames(folder: Path, first_obs: Mapping[str, Sequence[Array]]) -> list[
 
 
 class Video:
-    """A row for each camera that the first frame has, and a column for each of its first agents."""
+    """Writes a video with a row for each camera, and a column for each of up to eight agents."""
 
     def __init__(self, path: Path) -> None:
         with needs_extra("video"):

@@ -12,7 +12,7 @@ from typing import Any
 import click
 import numpy as np
 
-from unity_gym_bridge.cli.options import BuildCommand
+from unity_gym_bridge.cli.build_command import BuildCommand
 from unity_gym_bridge.cli.pictures import Video
 from unity_gym_bridge.cli.terminal import counted, say, show_table, stderr
 from unity_gym_bridge.core.progress import progress_bar
@@ -57,18 +57,18 @@ def run_command(
     if behavior is not None and policy is None:
         raise click.UsageError("--behavior says whom --policy plays, so it needs that too.")
     model = None if policy is None else load_onnx(policy)
-    film = None if video is None else Video(video.expanduser())
-    if film is not None:
+    writer = None if video is None else Video(video.expanduser())
+    if writer is not None:
         options["graphics"] = True
     with stderr.status("Waiting for the player"):
         pool = make_pool(build, group_reward="separate", **options)
-    with pool, closing(film) if film else nullcontext():
+    with pool, closing(writer) if writer else nullcontext():
         act = Actor(pool, model if model is None or behavior is None else {behavior: model})
-        boards: dict[str, _Scoreboard] = defaultdict(_Scoreboard)
+        summaries: dict[str, _EpisodeSummary] = defaultdict(_EpisodeSummary)
         played, stepping, launching, start = 0, 0.0, pool.seconds_waited, time.perf_counter()
 
         def step(actions: dict[str, Any] | None) -> dict[str, PoolStep]:
-            """Answer, and keep score up to the next decision."""
+            """Send the actions, if any, and count episodes until an agent asks for a decision."""
             nonlocal stepping
             while True:
                 before = time.perf_counter()
@@ -77,10 +77,10 @@ def run_command(
                 received, actions = pool.recv(), None
                 stepping += time.perf_counter() - before
                 for name, own in received.items():
-                    boards[name].add(own)
+                    summaries[name].add(own)
                 if any(own.decisions for own in received.values()):
-                    if film is not None:
-                        film.add(pool.behavior_specs, received)
+                    if writer is not None:
+                        writer.add(pool.behavior_specs, received)
                     return received
 
         def report() -> None:
@@ -90,8 +90,8 @@ def run_command(
                 f"({_rate(played, seconds)} steps/s), seed {options.get('seed', pool.unity_seed)}"
             )
             if played:
-                _show_split(played, pool.seconds_waited - launching, stepping)
-            _show_returns(boards, seconds)
+                _show_step_time(played, pool.seconds_waited - launching, stepping)
+            _show_returns(summaries, seconds)
             _show_statistics(pool.pop_stats())
 
         try:
@@ -110,7 +110,7 @@ def run_command(
         report()
 
 
-class _Scoreboard:
+class _EpisodeSummary:
     """One behavior's episodes, in memory that does not grow with their number."""
 
     def __init__(self) -> None:
@@ -130,13 +130,13 @@ class _Scoreboard:
             self._lowest = np.minimum(self._lowest, ended.min(axis=1))
             self._highest = np.maximum(self._highest, ended.max(axis=1))
 
-    def summary(self) -> dict[str, tuple[float, float, float]]:
+    def figures(self) -> dict[str, tuple[float, float, float]]:
         """The mean, minimum and maximum of each measure. At least one episode must have ended."""
         figures = zip(self._total / self.episodes, self._lowest, self._highest, strict=True)
         return dict(zip(_MEASURES, figures, strict=True))
 
 
-def _show_split(steps: int, waited: float, stepping: float) -> None:
+def _show_step_time(steps: int, waited: float, stepping: float) -> None:
     unity = min(waited / stepping, 1.0)
     say(
         f"A step takes {_number(1000 * stepping / steps)} ms: {unity:.0%} in Unity and gRPC, "
@@ -150,21 +150,21 @@ def _show_split(steps: int, waited: float, stepping: float) -> None:
         )
 
 
-def _show_returns(boards: Mapping[str, _Scoreboard], seconds: float) -> None:
-    for name, board in sorted(boards.items()):
+def _show_returns(summaries: Mapping[str, _EpisodeSummary], seconds: float) -> None:
+    for name, summary in sorted(summaries.items()):
         say()
         say(name, "bold")
         say(
-            f"{counted(board.agents, 'agent')}, {counted(board.transitions, 'transition')} "
-            f"({_rate(board.transitions, seconds)}/s)"
+            f"{counted(summary.agents, 'agent')}, {counted(summary.transitions, 'transition')} "
+            f"({_rate(summary.transitions, seconds)}/s)"
         )
-        if not board.episodes:
+        if not summary.episodes:
             say("No episode has ended yet. Play for longer with --steps.")
             continue
-        say(f"{counted(board.episodes, 'episode')}, {board.truncated:,} truncated")
+        say(f"{counted(summary.episodes, 'episode')}, {summary.truncated:,} truncated")
         rows = [
             (label, *map(_number, figures))
-            for label, figures in board.summary().items()
+            for label, figures in summary.figures().items()
             if label != "group return" or any(figures)
         ]
         show_table(["Per episode", "Mean", "Min", "Max"], rows)

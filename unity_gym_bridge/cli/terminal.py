@@ -1,4 +1,4 @@
-"""All output passes through here, since names and log lines from a player can hold anything."""
+"""Prints the commands' output, with control characters from a player made harmless."""
 
 from __future__ import annotations
 

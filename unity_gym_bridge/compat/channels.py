@@ -1,4 +1,4 @@
-"""The one side channel whose errors scripts know by another type."""
+"""The engine channel, which raises `UnitySideChannelException` as in mlagents-envs."""
 
 from __future__ import annotations
 

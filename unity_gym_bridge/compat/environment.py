@@ -127,7 +127,7 @@ class UnityEnvironment(BaseEnv):
         self._read_message()
 
     def get_steps(self, behavior_name: str) -> tuple[DecisionSteps, TerminalSteps]:
-        self._session.spec(behavior_name)
+        self._session.result(behavior_name)  # refuses an unknown name
         return self._steps[behavior_name]
 
     def set_actions(self, behavior_name: str, action: ActionTuple) -> None:

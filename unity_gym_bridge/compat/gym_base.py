@@ -1,4 +1,4 @@
-"""What the Gym wrappers of both eras share. Only they import it, as it needs `gym`."""
+"""The base of both Gym wrappers. Importing it needs `gym`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What both eras of `UnityEnvironment` share: launching, pending actions and errors."""
+"""What both versions of `UnityEnvironment` share: launching, pending actions and errors."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from unity_gym_bridge.core.actions import Actions, check_actions
 from unity_gym_bridge.core.specs import BehaviorSpec
 from unity_gym_bridge.core.step_result import BatchedStepResult
 from unity_gym_bridge.protocol.engine_settings import TRAINER_SETTINGS
-from unity_gym_bridge.protocol.side_channels import IncomingMessage, ids
+from unity_gym_bridge.protocol.side_channels import ids
+from unity_gym_bridge.protocol.side_channels.messages import IncomingMessage
 from unity_gym_bridge.runtime.builds import Build, resolve_build
 from unity_gym_bridge.runtime.connect import UnityPlayer
 from unity_gym_bridge.runtime.options import SEED_RANGE, PlayerOptions, Settings
@@ -77,7 +78,8 @@ class Session:
             build = "editor" if file_name is None else file_name
             build = resolve_build(build, Settings(self._options))
             fields = {name: getattr(build, name) for name in Build.__annotations__}
-            self._build = Build(**fields | {"outlives_timeout": True})  # as upstream's does
+            fields["outlives_timeout"] = True  # as upstream's does
+            self._build = Build(**fields)
         self._launch(seed)
 
     def reset(self) -> None:
@@ -87,12 +89,17 @@ class Session:
         """Send the pending actions, and zeros for the rest. The first step is a reset."""
         self._exchange({name: self._actions(name) for name in self.results} or None)
 
-    def spec(self, name: str) -> BehaviorSpec:
+    def result(self, name: str) -> BatchedStepResult:
+        """The behavior's entries in the last message."""
         if name not in self.results:
             known = list(self.results) or "none until the first reset()"
             raise exceptions.UnityActionException(
                 f"There is no behavior {name!r}; this player has {known}."
             )
+        return self.results[name]
+
+    def spec(self, name: str) -> BehaviorSpec:
+        self.result(name)  # refuses an unknown name
         return self.player.behavior_specs[name]
 
     def set_actions(self, name: str, actions: Any) -> None:
@@ -151,8 +158,7 @@ class Session:
                 self._settings_sent[key] = payload
 
     def _asking(self, name: str) -> list[int]:
-        self.spec(name)
-        result = self.results[name]
+        result = self.result(name)
         return list(result.agent_id[~result.done].tolist())
 
     def _actions(self, name: str) -> Actions:

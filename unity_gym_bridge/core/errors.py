@@ -84,12 +84,35 @@ class FileFormatError(UnityError):
     """A file is damaged, of another kind, or from a newer release."""
 
 
+class MissingFileError(FileFormatError, FileNotFoundError):
+    """A file to load does not exist."""
+
+
 class PlaybackError(UnityError):
     """The run differs from the recording that it plays back, or has reached that one's end."""
 
 
 class UnityWarning(UserWarning):
     """The run goes on, but perhaps not as intended."""
+
+
+def require_file(path: str | os.PathLike[str], kind: str, advice: str = "") -> Path:
+    """Return the path with `~` expanded, or raise `MissingFileError` if nothing is there.
+
+    Args:
+        path: As the user gave it.
+        kind: What should be there, such as "recording".
+        advice: A sentence on how to make such a file.
+    """
+    file = Path(path).expanduser()
+    try:
+        file.stat()
+    except (FileNotFoundError, NotADirectoryError, ValueError) as error:
+        message = f"There is no {kind} {file}. Check the path. {advice}"
+        raise MissingFileError(message.rstrip()) from error
+    except OSError:
+        pass  # it may exist, and opening it says what else is wrong
+    return file
 
 
 def warn(message: str) -> None:

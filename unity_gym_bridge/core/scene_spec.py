@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from unity_gym_bridge.core.errors import FileFormatError
+from unity_gym_bridge.core.errors import FileFormatError, require_file
 from unity_gym_bridge.core.limits import Limits, check_limits, enforce, enforce_slots
 from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 
@@ -69,15 +69,15 @@ class SceneSpec:
             FileFormatError: It is missing, damaged, of another kind or of a newer version.
             LimitError: It, or the scene that it declares, is past one of the `limits`.
         """
-        limits, file = check_limits(limits), Path(path).expanduser()
+        advice = "`ugb inspect BUILD --json` writes a valid one."
+        limits, file = check_limits(limits), require_file(path, "scene spec", advice)
         try:
             enforce(limits, "message_bytes", file.stat().st_size, f"Bytes in the spec {file}")
             # Given bytes, json reads UTF-8, -16 and -32, with or without a byte order mark.
             scene = _read_scene(json.loads(file.read_bytes()))
         except (OSError, ValueError, RecursionError) as error:
             raise FileFormatError(
-                f"Cannot read the scene spec {os.fspath(path)}: {error}. "
-                "`ugb inspect BUILD --json` writes a valid one."
+                f"Cannot read the scene spec {os.fspath(path)}: {error}. {advice}"
             ) from error
         enforce_scene(limits, scene)
         return scene

@@ -1,4 +1,4 @@
-"""Answers a pool's decisions, for the functions and commands that play a build by themselves."""
+"""Chooses a pool's actions for `evaluate`, `inspect` and the commands."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from unity_gym_bridge.envs.spaces import BehaviorSpaces
 
 
 class Actor:
-    """Plays each behavior with its policy, and one without a policy with random allowed actions.
+    """Plays each behavior with its policy, or with random allowed actions if it has none.
 
-    The pool's seed also seeds those actions, which need a pool without `flatten_actions`.
+    Random actions follow the pool's seed, and need a pool without `flatten_actions`.
     """
 
     def __init__(self, pool: UnityPoolEnv, policies: Policies = None) -> None:

@@ -1,4 +1,4 @@
-"""Runs a policy over a pool, and hands out each agent's trajectories."""
+"""`Collector`: runs a policy over a pool, and yields each agent's trajectories."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from unity_gym_bridge.core.errors import Notices
 from unity_gym_bridge.envs.nested import as_action_batch, stack, take, zeros
 from unity_gym_bridge.envs.policies import PolicyRunner
 from unity_gym_bridge.envs.pool import Decisions, Terminals, UnityPoolEnv
-from unity_gym_bridge.experience.statistics import EpisodeStatistics
-from unity_gym_bridge.experience.trajectory import Choice, Life, Trajectory
+from unity_gym_bridge.experience.episode_statistics import EpisodeStatistics
+from unity_gym_bridge.experience.trajectory import EpisodeBuffer, PolicyStep, Trajectory
 from unity_gym_bridge.protocol.parameters import Parameters, check_parameters
 
 _LONG_EPISODE = 10_000
@@ -50,13 +50,13 @@ class Collector:
         policy: `policy(obs, mask)` on batches, returning actions or a `PolicyOutput`; or an object
             with `act(obs, mask, slots, first)`, as for `others`; or a dict of these by behavior.
             It never gets an empty batch.
-        max_length: Hand out fragments of at most this many transitions. None waits for ends.
+        max_length: Cut episodes into fragments of at most this many transitions. None does not.
         memory: One agent's memory at an episode's start. The policy is then called as
             `policy(obs, mask, memory, previous_action)`, and returns the next memory.
 
     Attributes:
         policy: Can be replaced at any time.
-        statistics: Of the episodes that have been handed out, overall and by label.
+        statistics: Of the episodes returned so far, overall and by label.
 
     Example:
         >>> from unity_gym_bridge import make_pool, mock
@@ -83,8 +83,8 @@ class Collector:
         self._memory = None if memory is None else np.array(memory)
         if self._memory is not None and self._memory.dtype.kind != "f":
             self._memory = self._memory.astype(np.float32)  # so that [0, 0] can hold fractions
-        self._lives: dict[tuple[str, int], Life] = {}
-        self._asking: list[Life] = []
+        self._buffers: dict[tuple[str, int], EpisodeBuffer] = {}
+        self._asking: list[EpisodeBuffer] = []
         self._ready: deque[Trajectory] = deque()
         self._labels: dict[int, Hashable] = {}
 
@@ -98,7 +98,7 @@ class Collector:
         return self._ready.popleft()
 
     def collect(self, *, steps: int | None = None, episodes: int | None = None) -> list[Trajectory]:
-        """Gather at least this many transitions, or up to the end of this many episodes.
+        """Return trajectories with at least `steps` transitions, or with `episodes` ends.
 
         With `steps` and a `max_length`, all running fragments are cut and returned too, so the
         batch holds everything that the current policy has completed.
@@ -109,10 +109,12 @@ class Collector:
             check_count("steps", steps) if episodes is None else check_count("episodes", episodes)
         )
         if steps is not None and self._max_length is not None:
-            lives = self._lives.values()
-            while sum(map(len, self._ready)) + sum(len(life.rewards) for life in lives) < wanted:
+            buffers = self._buffers.values()
+            while (
+                sum(map(len, self._ready)) + sum(len(buffer.rewards) for buffer in buffers) < wanted
+            ):
                 self._step()
-            self._ready.extend(life.cut() for life in lives if life.rewards)
+            self._ready.extend(buffer.cut() for buffer in buffers if buffer.rewards)
             return [next(self) for _ in range(len(self._ready))]
         # Nothing leaves the queue until all is there, so an error loses nothing.
         count = found = 0
@@ -132,8 +134,8 @@ class Collector:
     ) -> dict[Hashable, list[Trajectory]]:
         """Spread tasks over the players, and return whole episodes that began under each.
 
-        A player is reset with its task's parameters, which drops its running episodes. The
-        episodes are the first to begin, as the first to end would favor short ones.
+        A player is reset with its task's parameters, which drops its running episodes. The first
+        episodes to begin are returned, since taking the first to end would favor short ones.
 
         Args:
             tasks: Environment parameters by label; a list is labeled 0, 1, 2...
@@ -157,7 +159,7 @@ class Collector:
         results: dict[Hashable, list[Trajectory]] = {label: [] for label in checked}
         queue, idle = deque(checked), list(range(self.pool.players))
         busy: dict[int, Any] = {}
-        counted: set[Life] = set()
+        counted: set[EpisodeBuffer] = set()
         begun: Counter[Hashable] = Counter()
         notices = Notices()
         while queue or busy:
@@ -166,88 +168,90 @@ class Collector:
                 self._reset(None, {"parameters": checked[label]}, player)
                 self._labels[player], busy[player] = label, chosen[label]
             self._act(busy)
-            started, ended = self._listen(None)
-            for life, trajectory in ended:
-                if life in counted:
-                    counted.remove(life)
+            started, ended = self._receive(None)
+            for buffer, trajectory in ended:
+                if buffer in counted:
+                    counted.remove(buffer)
                     if trajectory.restarted:  # not a whole episode, so another takes its place
-                        begun[life.label] -= 1
+                        begun[buffer.label] -= 1
                         continue
-                    results[life.label].append(trajectory)
+                    results[buffer.label].append(trajectory)
                     self.statistics.add(trajectory)
-                    if len(results[life.label]) == episodes:
-                        del busy[life.player]
-                        idle.append(life.player)
-            for life in counted:
-                if len(life.rewards) == _LONG_EPISODE:
+                    if len(results[buffer.label]) == episodes:
+                        del busy[buffer.player]
+                        idle.append(buffer.player)
+            for buffer in counted:
+                if len(buffer.rewards) == _LONG_EPISODE:
                     notices.warn_once(
                         "long episode",
-                        f"Slot {life.slot} has played {_LONG_EPISODE} steps without an end, and "
+                        f"Slot {buffer.slot} has played {_LONG_EPISODE} steps without an end, and "
                         "collect_tasks() waits for whole episodes. Give the agent a step limit.",
                     )
-            for life in started:
-                if life.player in busy and begun[life.label] < episodes:
-                    counted.add(life)
-                    begun[life.label] += 1
-        self._reset(
-            None, None, None
-        )  # the episodes that are left over were played by other policies
+            for buffer in started:
+                if buffer.player in busy and begun[buffer.label] < episodes:
+                    counted.add(buffer)
+                    begun[buffer.label] += 1
+        self._reset()  # the episodes that are left over were played by other policies
         return results
 
     def reset(self, *, seed: int | None = None, options: Mapping[str, Any] | None = None) -> None:
-        """Reset the pool, and drop all that was not handed out. Needed after a player's error."""
-        self._reset(seed, options, None)
+        """Reset the pool, and drop unreturned transitions. Needed after a player's error."""
+        self._reset(seed, options)
         self._ready.clear()
         if options and options.get("parameters"):
             self._labels.clear()
 
     def _reset(
-        self, seed: int | None, options: Mapping[str, Any] | None, player: int | None
+        self, seed: int | None = None, options: Any = None, player: int | None = None
     ) -> None:
         self.pool.reset(seed=seed, options=options, players=player)
-        for key, life in list(self._lives.items()):
-            if player in (None, life.player):
-                del self._lives[key]
-        self._asking = [life for life in self._asking if player not in (None, life.player)]
+        for key, buffer in list(self._buffers.items()):
+            if player in (None, buffer.player):
+                del self._buffers[key]
+        self._asking = [buffer for buffer in self._asking if player not in (None, buffer.player)]
 
     def _step(self) -> None:
         self._act(dict.fromkeys(range(self.pool.players), self.policy))
-        self._ready.extend(trajectory for _, trajectory in self._listen(self._max_length)[1])
+        self._ready.extend(trajectory for _, trajectory in self._receive(self._max_length)[1])
 
     def _act(self, policies: Mapping[int, Any]) -> None:
-        """Answer the players that have a policy here, a batch for each policy and behavior."""
-        groups: dict[int, dict[str, list[Life]]] = defaultdict(lambda: defaultdict(list))
+        """Send actions to the players in `policies`, with a call for each policy and behavior."""
+        groups: dict[int, dict[str, list[EpisodeBuffer]]] = defaultdict(lambda: defaultdict(list))
         by_identity = {id(policy): policy for policy in policies.values()}
-        for life in self._asking:
-            if life.player in policies:
-                groups[id(policies[life.player])][life.behavior].append(life)
+        for buffer in self._asking:
+            if buffer.player in policies:
+                groups[id(policies[buffer.player])][buffer.behavior].append(buffer)
         for identity, asking in groups.items():
             outputs = {
-                name: self._ask(by_identity[identity], lives) for name, lives in asking.items()
+                name: self._call_policy(by_identity[identity], buffers)
+                for name, buffers in asking.items()
             }
             self.pool.send(
                 {name: output.actions for name, output in outputs.items()},
-                {name: [life.slot for life in lives] for name, lives in asking.items()},
+                {name: [buffer.slot for buffer in buffers] for name, buffers in asking.items()},
             )
-            for name, lives in asking.items():
+            for name, buffers in asking.items():
                 output = outputs[name]
-                actions = as_action_batch(output.actions, self.pool.action_space(name), len(lives))
-                for row, life in enumerate(lives):
+                actions = as_action_batch(
+                    output.actions, self.pool.action_space(name), len(buffers)
+                )
+                for row, buffer in enumerate(buffers):
                     parts = (take(batch, row) for batch in (actions, output.extras, output.memory))
-                    life.choices.append(Choice(*parts))
-            self._asking = [life for life in self._asking if len(life.choices) < len(life.sights)]
+                    buffer.policy_steps.append(PolicyStep(*parts))
+            self._asking = [buffer for buffer in self._asking if buffer.needs_action]
 
-    def _ask(self, policy: Any, lives: list[Life]) -> PolicyOutput:
-        name, n = lives[0].behavior, len(lives)
+    def _call_policy(self, policy: Any, buffers: list[EpisodeBuffer]) -> PolicyOutput:
+        name, n = buffers[0].behavior, len(buffers)
         run = self._run_policy
         run.use(policy)
-        obs, mask = (stack([life.sights[-1][part] for life in lives]) for part in (0, 1))
+        obs = stack([buffer.observations[-1] for buffer in buffers])
+        mask = stack([buffer.masks[-1] for buffer in buffers])
         if self._memory is None:
-            first = np.array([life.is_new for life in lives])
-            output = run(name, [life.slot for life in lives], obs, mask, first)
+            first = np.array([buffer.is_new for buffer in buffers])
+            output = run(name, [buffer.slot for buffer in buffers], obs, mask, first)
         else:
-            memory = stack([life.last_choice.memory for life in lives])
-            previous = stack([life.last_choice.action for life in lives])
+            memory = stack([buffer.last_step.memory for buffer in buffers])
+            previous = stack([buffer.last_step.action for buffer in buffers])
             output = run.require_policy(name)(obs, mask, memory, previous)
         if not isinstance(output, PolicyOutput):
             output = PolicyOutput(output)
@@ -259,8 +263,8 @@ class Collector:
                     f"each of the {n} agents of {name!r}. Nothing was sent."
                 )
         shapes = {key: values.shape[1:] for key, values in extras.items()}
-        for life in (life for life in lives if life.choices):
-            before = {key: value.shape for key, value in life.choices[-1].extras.items()}
+        for buffer in (buffer for buffer in buffers if buffer.policy_steps):
+            before = {key: value.shape for key, value in buffer.policy_steps[-1].extras.items()}
             if before != shapes:
                 raise ValueError(
                     f"The policy's extras have the row shapes {shapes}, but earlier in this "
@@ -284,53 +288,49 @@ class Collector:
             )
         return None if self._memory is None else np.array(memory, self._memory.dtype)
 
-    def _listen(self, max_length: int | None) -> tuple[list[Life], list[tuple[Life, Trajectory]]]:
-        """Take in the next news, and return the episodes begun and the trajectories completed."""
+    def _receive(
+        self, max_length: int | None
+    ) -> tuple[list[EpisodeBuffer], list[tuple[EpisodeBuffer, Trajectory]]]:
+        """Receive from the pool. Return the episodes that began and the finished trajectories."""
         started, completed = [], []
         for name, (decisions, terminals) in self.pool.recv().items():
             completed += [self._end(name, terminals, row) for row in range(len(terminals))]
             for row, slot in enumerate(decisions.slots.tolist()):
                 if decisions.first[row]:
                     started.append(self._begin(name, decisions, row))
-                life = self._life(name, slot)
-                life.sights.append((take(decisions.obs, row), take(decisions.action_mask, row)))
+                buffer = self._buffer(name, slot)
+                buffer.observe(take(decisions.obs, row), take(decisions.action_mask, row))
                 if not decisions.first[row]:
-                    life.rewards.append((decisions.reward[row], decisions.group_reward[row]))
-                    if len(life.rewards) == max_length:
-                        completed.append((life, life.cut()))
-                self._asking.append(life)
+                    buffer.rewards.append((decisions.reward[row], decisions.group_reward[row]))
+                    if len(buffer.rewards) == max_length:
+                        completed.append((buffer, buffer.cut()))
+                self._asking.append(buffer)
         return started, completed
 
-    def _life(self, name: str, slot: int) -> Life:
-        if (name, slot) not in self._lives:
+    def _buffer(self, name: str, slot: int) -> EpisodeBuffer:
+        if (name, slot) not in self._buffers:
             raise RuntimeError(
                 "The pool is in the middle of episodes that this collector did not begin. Call the "
                 "collector's reset() first."
             )
-        return self._lives[name, slot]
+        return self._buffers[name, slot]
 
-    def _begin(self, name: str, decisions: Decisions, row: int) -> Life:
+    def _begin(self, name: str, decisions: Decisions, row: int) -> EpisodeBuffer:
         slot, player = int(decisions.slots[row]), int(decisions.players[row])
-        before = Choice(zeros(self.pool.action_space(name)), {}, take(self._memory, ...))
-        life = Life(
-            name,
-            slot,
-            player,
-            self._labels.get(player),
-            float(decisions.initial_reward[row]),
-            before,
-        )
-        self._lives[name, slot] = life
-        return life
+        before = PolicyStep(zeros(self.pool.action_space(name)), {}, take(self._memory, ...))
+        reward = float(decisions.initial_reward[row])
+        buffer = EpisodeBuffer(name, slot, player, self._labels.get(player), reward, before)
+        self._buffers[name, slot] = buffer
+        return buffer
 
-    def _end(self, name: str, ends: Terminals, row: int) -> tuple[Life, Trajectory]:
-        life = self._life(name, int(ends.slots[row]))
-        del self._lives[name, life.slot]
+    def _end(self, name: str, ends: Terminals, row: int) -> tuple[EpisodeBuffer, Trajectory]:
+        buffer = self._buffer(name, int(ends.slots[row]))
+        del self._buffers[name, buffer.slot]
         if not ends.restarted[row]:
-            mask = life.sights[-1][1]
-            life.sights.append((take(ends.obs, row), None if mask is None else np.ones_like(mask)))
-            life.rewards.append((ends.reward[row], ends.group_reward[row]))
-        return life, life.cut(
+            mask = buffer.masks[-1]
+            buffer.observe(take(ends.obs, row), None if mask is None else np.ones_like(mask))
+            buffer.rewards.append((ends.reward[row], ends.group_reward[row]))
+        return buffer, buffer.cut(
             terminated=bool(ends.terminated[row]),
             truncated=bool(ends.truncated[row]),
             restarted=bool(ends.restarted[row]),

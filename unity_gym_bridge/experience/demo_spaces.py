@@ -1,4 +1,4 @@
-"""The spaces in which a demonstration is given: its own, or those of an env."""
+"""Converts a demonstration's arrays to its own spaces, or to those of an env."""
 
 from __future__ import annotations
 
@@ -41,9 +41,11 @@ class DemoSpaces:
     """
 
     def __init__(self, recorded: BehaviorSpec, wanted: BehaviorSpec, form: BehaviorSpaces) -> None:
-        self.format = form
+        self.env_spaces = form
         self._sensor_count = len(wanted.sensors)
-        self._sources = dict(zip(_filled(wanted), _filled(recorded), strict=True))
+        self._sources = dict(
+            zip(_nonempty_sensors(wanted), _nonempty_sensors(recorded), strict=True)
+        )
         sensors = list(recorded.sensors)
         boxes = form.observation_space
         for key, index in form.sensor_indices.items():
@@ -53,12 +55,10 @@ class DemoSpaces:
         self.spec = BehaviorSpec(tuple(sensors), recorded.actions)
 
     @classmethod
-    def own(cls, recorded: BehaviorSpec) -> DemoSpaces:
-        return cls(recorded, recorded, BehaviorSpaces(recorded))
-
-    @classmethod
-    def of(cls, view: View, file: str, behavior: str, recorded: BehaviorSpec) -> DemoSpaces:
-        """Those of the view's behavior that has this name, or else of the first that fits."""
+    def of(cls, view: View | None, file: str, behavior: str, recorded: BehaviorSpec) -> DemoSpaces:
+        """Use the view's behavior of this name, or its first that fits, or the file's own spec."""
+        if view is None:
+            return cls(recorded, recorded, BehaviorSpaces(recorded))
         names = view.behaviors or list(view.behavior_specs)
         names = [n for n in names if n.split("?")[0] == behavior.split("?")[0]] or names
         for name in sorted(names, key=lambda name: name != behavior):
@@ -73,10 +73,10 @@ class DemoSpaces:
     def observations(self, sensors: list[Array], count: int) -> Any:
         # The env's empty sensors have no source, and are not packed.
         sources = [self._sources.get(index, 0) for index in range(self._sensor_count)]
-        return self.format.pack([sensors[i] for i in sources if sensors], (count,))
+        return self.env_spaces.pack([sensors[i] for i in sources if sensors], (count,))
 
     def actions(self, continuous: Array, discrete: Array) -> Any:
-        space, branches = self.format.action_space, self.spec.actions.discrete_branches
+        space, branches = self.env_spaces.action_space, self.spec.actions.discrete_branches
         if isinstance(space, spaces.Box):
             # A flattened hybrid scores each choice: 1 for the one taken, and -1 for the rest.
             scores = [
@@ -94,13 +94,16 @@ class DemoSpaces:
         return {"continuous": continuous, "discrete": discrete if branches[1:] else discrete[:, 0]}
 
 
-def _filled(spec: BehaviorSpec) -> list[int]:
+def _nonempty_sensors(spec: BehaviorSpec) -> list[int]:
     return [index for index, sensor in enumerate(spec.sensors) if math.prod(sensor.shape)]
 
 
 def _fits(recorded: BehaviorSpec, wanted: BehaviorSpec) -> bool:
-    """Old files name no sensors. Other names must agree, since they decide the sensors' order."""
-    ours, theirs = ([spec.sensors[i] for i in _filled(spec)] for spec in (recorded, wanted))
+    """Whether actions and shapes agree, and sensor names too where both sides have them."""
+    # Names decide the order of sensors, but old files have none.
+    ours, theirs = (
+        [spec.sensors[i] for i in _nonempty_sensors(spec)] for spec in (recorded, wanted)
+    )
     return (
         recorded.actions == wanted.actions
         and len(ours) == len(theirs)

@@ -28,7 +28,7 @@ from unity_gym_bridge.protocol.decoding import decode_records, decode_spec
 from unity_gym_bridge.protocol.generated.mlagents_wire_pb2 import AgentInfo, AgentInfoActionPair
 from unity_gym_bridge.protocol.layout import ImageLayout
 from unity_gym_bridge.protocol.nonfinite import FiniteGuard
-from unity_gym_bridge.recordings.demo import DemoFile, Paths, find_demos
+from unity_gym_bridge.recordings.demo_file import DemoFile, Paths, find_demos
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class DemoEpisode:
         group_rewards: The group's reward after each action.
         initial_reward: What came with the first observation.
         final_observation_known: False if the file lacks the last observation, or a sensor of it.
-            The one before then stands in.
+            The previous observation is then repeated.
         observation_space: The space of one observation.
         action_space: The space of one action.
         behavior: The name under which it was recorded.
@@ -87,10 +87,10 @@ def load_demos(
         lag: Whether each record holds the action that led to it, as Unity writes them.
         image_order: The order of the values of uncompressed images. The default is "hwc".
         nonfinite: Whether to raise at NaN or infinity in observations and rewards, or read 0.
-        limits: What a file may make us hold.
+        limits: Bounds on the memory that a file can take.
 
     Raises:
-        FileFormatError: A file is cut short, damaged, of another kind or of a newer version.
+        FileFormatError: A file is missing, cut short, damaged, of another kind or too new.
         LimitError: A file is past one of the `limits`.
         SceneMismatchError: A file's sensors or actions are not those of `like`.
     """
@@ -123,11 +123,10 @@ class DemoReader:
     ) -> None:
         if lag not in (True, False) and str(lag).strip().lower() != "auto":
             raise ValueError(f'lag must be "auto", True or False; got {lag!r}.')
+        self._image_order: Any = None
         if image_order is not None:
-            check_choice("image_order", image_order, "hwc", "chw")
-            image_order = "chw" if "chw" in image_order.lower() else "hwc"
-        self._out_of_range = 0
-        self._view, self._image_order = view, image_order
+            self._image_order = check_choice("image_order", image_order, "hwc", "chw")
+        self._view, self._out_of_range = view, 0
         self._guard = FiniteGuard(check_choice("nonfinite", nonfinite, "raise", "replace"))
         self._limits = check_limits(limits)
         self.file = DemoFile(path, self._limits)
@@ -176,12 +175,10 @@ class DemoReader:
             for count, (place, pair) in enumerate(chain([first], records), 1):  # noqa: B007
                 enforce(self._limits, "demo_values", count * self._values, "Values up to here")
                 yield self._decode(pair)
-        except LimitError as error:
-            raise LimitError(f"{self.file.path}, {place}: {error}") from error
+        except (LimitError, NonFiniteError) as error:
+            raise type(error)(f"{self.file.path}, {place}: {error}") from error
         except ProtocolError as error:
             raise self.file.error(place, error) from error
-        except NonFiniteError as error:
-            raise NonFiniteError(f"{self.file.path}, {place}: {error}") from error
 
     def _choose_spaces(self, first: AgentInfo) -> None:
         if not first.observations:
@@ -191,11 +188,7 @@ class DemoReader:
             self._layout = ImageLayout(channels_first, self._image_order or "hwc")
             spec = decode_spec(self.file.brain, first, self._layout)
             self._values = values_per_agent(self._limits, self.behavior, spec)
-            self.spaces = (
-                DemoSpaces.own(spec)
-                if self._view is None
-                else DemoSpaces.of(self._view, str(self.file.path), self.behavior, spec)
-            )
+            self.spaces = DemoSpaces.of(self._view, str(self.file.path), self.behavior, spec)
 
         try:
             choose(channels_first=False)
@@ -243,7 +236,7 @@ class DemoReader:
         return _Record(result, action, done and not limit, done and limit)
 
     def _finish(self, run: list[_Record]) -> Iterator[DemoEpisode]:
-        """The episode in these records, if they hold a step."""
+        """Yield the episode in these records, unless they hold no transition."""
         if len(run) < 2:
             return
         first, last, steps = run[0], run[-1], len(run) - 1
@@ -257,7 +250,7 @@ class DemoReader:
         allowed = (~np.concatenate(masks)).astype(np.int8) if masks else None
         is_last = np.arange(steps) == steps - 1
         shared_record = first.terminated or first.truncated
-        form = self.spaces.format
+        form = self.spaces.env_spaces
         yield DemoEpisode(
             observations=self.spaces.observations(sensors, len(run)),
             actions=self.spaces.actions(*(np.stack(part) for part in zip(*taken, strict=True))),

@@ -1,4 +1,4 @@
-"""`evaluate`: a policy's mean return, beside that of chance and of a mock scene's expert."""
+"""`evaluate`: a policy's mean return, compared with random actions and a mock scene's expert."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def evaluate(
         build: As for `make`.
         policy: As for `others`: `policy(obs, mask) -> actions` on batches, or an object with
             `act(obs, mask, slots, first)`. It plays every behavior that is controlled.
-        episodes: How many to play. These are the first to begin, as taking the first to end
+        episodes: How many to play. The first to begin count, since taking the first to end
             would favor short ones.
         behavior: As for `make_pool`.
         max_steps: Give up on a scene whose episode outlasts this many decisions. None never does.

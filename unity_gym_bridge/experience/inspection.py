@@ -52,7 +52,7 @@ def survey(
     seconds: float | None = 10.0,
     **options: Unpack[PlayerOptions],
 ) -> tuple[SceneSpec, dict[str, list[Array]]]:
-    """`inspect`, and for each behavior the first observation of one agent, as a batch of one."""
+    """Like `inspect`, but also return one agent's first observation for each behavior."""
     first_obs: dict[str, list[Array]] = {}
     steps, seconds = check_count("steps", steps), check_seconds("seconds", seconds)
     chosen: Any = {"on_mismatch": "ignore", **options}

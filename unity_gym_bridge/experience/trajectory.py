@@ -30,13 +30,13 @@ class Trajectory:
         memory: What the policy was given with the first observation; None without memory.
         previous_action: The action before the first; zeros at an episode's start.
         first: Whether it begins its episode.
-        terminated: Whether the episode came to its own end here. Bootstrap unless it did.
-        truncated: Whether the episode was cut short here. With neither, a later fragment goes on.
-        restarted: Whether it was cut short by the loss of its player. The action that was
-            outstanding then is left out, so such a fragment alone can have n = 0.
-        initial_reward: What came with the first decision, if `first`.
-        episode_return: The episode's so far: earlier fragments and initial reward included.
-        episode_length: Likewise, in transitions.
+        terminated: Whether the episode terminated here. If not, bootstrap from its last value.
+        truncated: Whether the episode was cut short here. If neither, it is still running.
+        restarted: Whether it was truncated because its player was restarted. The unanswered
+            action is left out, so only such a fragment can have n = 0.
+        initial_reward: The reward that came with the first decision; 0 unless `first`.
+        episode_return: The return so far, with earlier fragments and the initial reward.
+        episode_length: The transitions so far, with earlier fragments.
         label: The task under which the episode began, or None.
     """
 
@@ -68,50 +68,60 @@ class Trajectory:
         return self.terminated or self.truncated
 
 
-class Choice(NamedTuple):
-    """What the policy made of one observation."""
+class PolicyStep(NamedTuple):
+    """The policy's output for one agent's observation."""
 
     action: Any
     extras: dict[str, Array]
     memory: Array | None  # for the next decision
 
 
-class Life:
-    """The part of a running episode that has not been handed out yet."""
+@dataclass(eq=False)
+class EpisodeBuffer:
+    """The steps of one agent's running episode that are not in a `Trajectory` yet.
 
-    def __init__(
-        self,
-        behavior: str,
-        slot: int,
-        player: int,
-        label: Hashable,
-        initial_reward: float,
-        before: Choice,
-    ) -> None:
-        self.behavior, self.slot, self.player, self.label = behavior, slot, player, label
-        self.sights: list[tuple[Any, Array | None]] = []  # observations and masks
-        self.choices: list[Choice] = []
+    Attributes:
+        previous: The policy's step before the buffered ones; zeros at an episode's start.
+    """
+
+    behavior: str
+    slot: int
+    player: int
+    label: Hashable
+    initial_reward: float
+    previous: PolicyStep
+
+    def __post_init__(self) -> None:
+        self.observations: list[Any] = []
+        self.masks: list[Array | None] = []
+        self.policy_steps: list[PolicyStep] = []
         self.rewards: list[tuple[float, float]] = []  # own and group
-        self._before = before
-        self._initial_reward = self._return = initial_reward
-        self._length = 0
+        self._return, self._length = self.initial_reward, 0
 
     @property
-    def last_choice(self) -> Choice:
-        return self.choices[-1] if self.choices else self._before
+    def last_step(self) -> PolicyStep:
+        return self.policy_steps[-1] if self.policy_steps else self.previous
 
     @property
     def is_new(self) -> bool:
         """Whether the policy has yet to act in this episode."""
-        return not self._length and not self.choices
+        return not self._length and not self.policy_steps
+
+    @property
+    def needs_action(self) -> bool:
+        return len(self.policy_steps) < len(self.observations)
+
+    def observe(self, obs: Any, mask: Array | None) -> None:
+        self.observations.append(obs)
+        self.masks.append(mask)
 
     def cut(
         self, *, terminated: bool = False, truncated: bool = False, restarted: bool = False
     ) -> Trajectory:
-        """Hand out the whole transitions. The last observation stays, to begin the next."""
-        n, first, before = len(self.rewards), self._length == 0, self._before
-        # With no transition, the outstanding choice still gives the empty arrays their shapes.
-        made = self.choices[: max(n, 1)]
+        """Remove and return the finished transitions. The last observation begins the next ones."""
+        n, first = len(self.rewards), self._length == 0
+        # With no transition, the outstanding step still gives the empty arrays their shapes.
+        steps = self.policy_steps[: max(n, 1)]
         rewards, group_rewards = np.array(self.rewards).reshape(n, 2).T.copy()
         self._return += float(rewards.sum())
         self._length += n
@@ -119,23 +129,23 @@ class Life:
             self.behavior,
             self.slot,
             self.player,
-            stack([obs for obs, _ in self.sights]),
-            stack([mask for _, mask in self.sights]),
-            take(stack([choice.action for choice in made]), slice(n)),
+            stack(self.observations),
+            stack(self.masks),
+            take(stack([step.action for step in steps]), slice(n)),
             rewards,
             group_rewards,
-            take(stack([choice.extras for choice in made]), slice(n)),
-            before.memory,
-            before.action,
+            take(stack([step.extras for step in steps]), slice(n)),
+            self.previous.memory,
+            self.previous.action,
             first,
             terminated,
             truncated,
             restarted,
-            self._initial_reward if first else 0.0,
+            self.initial_reward if first else 0.0,
             self._return,
             self._length,
             self.label,
         )
-        self._before = made[-1]
-        self.sights, self.choices, self.rewards = self.sights[n:], self.choices[n:], []
+        self.previous, self.policy_steps, self.rewards = steps[-1], self.policy_steps[n:], []
+        self.observations, self.masks = self.observations[n:], self.masks[n:]
         return trajectory

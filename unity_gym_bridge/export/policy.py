@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from unity_gym_bridge.core.actions import Actions, check_actions
 from unity_gym_bridge.core.arrays import Array, BoolArray, IntArray
-from unity_gym_bridge.core.errors import FileFormatError, SceneMismatchError
+from unity_gym_bridge.core.errors import FileFormatError, SceneMismatchError, require_file
 from unity_gym_bridge.core.extras import needs_extra
 from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec
 from unity_gym_bridge.export.contract import VERSION, model_input, model_shape
@@ -24,8 +23,9 @@ def load_onnx(path: str | os.PathLike[str], *, deterministic: bool = False) -> O
         path: The .onnx file.
         deterministic: Take the likeliest action, as Unity's Deterministic Inference does.
     """
+    file = require_file(path, "model")
     try:
-        data = Path(path).expanduser().read_bytes()
+        data = file.read_bytes()
     except OSError as error:
         raise FileFormatError(f"Cannot open the model {path}: {error.strerror}.") from error
     return OnnxPolicy(data, os.fspath(path), deterministic=deterministic)

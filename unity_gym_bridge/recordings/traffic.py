@@ -32,7 +32,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from unity_gym_bridge.core.errors import FileFormatError
+from unity_gym_bridge.core.errors import FileFormatError, require_file
 from unity_gym_bridge.core.limits import DEFAULT_LIMITS, Limits, enforce
 
 FORMAT_VERSION = 2
@@ -128,6 +128,7 @@ class TrafficReader:
     def __init__(self, path: Path, limits: Limits = DEFAULT_LIMITS) -> None:
         self._limits = limits
         self._path, self._count, self.cut_short = path, 0, False
+        require_file(path, "recording")
         try:
             self._file = path.open("rb")
         except OSError as error:

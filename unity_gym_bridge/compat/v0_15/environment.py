@@ -122,8 +122,7 @@ class UnityEnvironment(BaseEnv):
         return AgentGroupSpec(shapes, ActionType.DISCRETE, actions.discrete_branches)
 
     def get_step_result(self, agent_group: str) -> BatchedStepResult:
-        self._session.spec(agent_group)
-        sent = self._session.results[agent_group]
+        sent = self._session.result(agent_group)
         mask = sent.action_mask if sent.n_agents() else None
         # The session routes actions by these two, and scripts of that era write into results.
         done, agent_id = sent.done.copy(), sent.agent_id.copy()

@@ -105,7 +105,7 @@ class UnityEnv(GymBase):
         return self._observe(live.obs), per_agent(live.reward), per_agent(live.done), info
 
     def _next_decisions(self) -> tuple[core.BatchedStepResult, dict[int, core.BatchedStepResult]]:
-        """Step on until the agents ask. Return them in slot order, and the ends on the way."""
+        """Step until the agents ask. Return their decisions in slot order, and any terminals."""
         ends = {}
         while True:
             step = self._sanitizer.sanitize(self._session.results[self.name])

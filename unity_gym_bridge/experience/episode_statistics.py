@@ -45,7 +45,7 @@ class EpisodeStatistics:
     by_label: dict[Hashable, EpisodeStatistics] = field(default_factory=dict)
 
     def add(self, trajectory: Trajectory, label: Hashable = None) -> None:
-        """Count the episode that this trajectory ends, if any, under this label or else its own."""
+        """Count the episode if this trajectory ends it. `label` replaces the trajectory's own."""
         if not trajectory.done:
             return
         label = trajectory.label if label is None else label

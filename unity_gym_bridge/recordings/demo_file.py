@@ -14,7 +14,7 @@ from typing import BinaryIO, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
-from unity_gym_bridge.core.errors import FileFormatError, warn
+from unity_gym_bridge.core.errors import FileFormatError, require_file, warn
 from unity_gym_bridge.core.limits import DEFAULT_LIMITS, Limits, enforce
 from unity_gym_bridge.protocol.generated.mlagents_wire_pb2 import (
     AgentInfoActionPair,
@@ -35,14 +35,12 @@ def find_demos(paths: Paths) -> list[Path]:
     """The files named, and the `.demo` files under the folders named, each once."""
     found: dict[Path, Path] = {}
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        path = Path(given).expanduser()
+        path = require_file(given, "demonstration file or folder")
         files = [path]
         if path.is_dir():
             files = sorted(p for p in path.rglob("*") if _is_demo(p))
             if not files:
                 raise ValueError(f"The folder {path} holds no .demo file.")
-        elif not path.exists():
-            raise FileNotFoundError(f"There is no demonstration file or folder {path}.")
         for file in files:
             found.setdefault(file.resolve(), file)
     if not found:
@@ -59,28 +57,31 @@ class DemoFile:
     """A file's header, and a stream of its records.
 
     Attributes:
-        lagged: Whether a record holds the action that led to its observation. Unity's recorder
-            writes so. The exceptions known are finished files that lack both the copy of the
-            metadata and a team in the behavior's name.
+        lagged: Whether a record holds the action that led to its observation, as Unity's recorder
+            writes it. False only for a finished file that has neither the copy of the metadata
+            nor a team in its behavior's name.
     """
 
     def __init__(self, path: Path, limits: Limits = DEFAULT_LIMITS) -> None:
         self.path, self._limits = path, limits
         self._size = path.stat().st_size
         with path.open("rb") as file:
-            metadata = self._take(file, min(self._size, 1 + _MAX_METADATA_BYTES))
+            place = "its header at byte 0"
+            metadata = self._read_message(file, min(self._size, 1 + _MAX_METADATA_BYTES))
             if metadata is None:
-                raise self.error("its header at byte 0", f"It is not whole. {_FOREIGN}")
-            self.meta = self._parse(DemonstrationMeta, metadata, "its header at byte 0")
+                raise self.error(place, f"It is not whole. {_FOREIGN}")
+            self.meta = self._parse(DemonstrationMeta, metadata, place)
             if not 0 <= self.meta.api_version <= _VERSION:
                 raise self.error(
-                    "its header at byte 0",
+                    place,
                     f"It has format version {self.meta.api_version}, and this release reads up to "
                     f"{_VERSION}. Upgrade unity-gym-bridge.",
                 )
             file.seek(_BEHAVIOR_OFFSET)
             place = f"its behavior at byte {_BEHAVIOR_OFFSET}"
-            self.brain = self._parse(BrainParameters, self._take(file, self._size) or b"", place)
+            self.brain = self._parse(
+                BrainParameters, self._read_message(file, self._size) or b"", place
+            )
             if not self.brain.ListFields() or self.meta.number_steps < 0:
                 raise self.error(place, f"It is missing, damaged or cut short. {_FOREIGN}")
             self._start = file.tell()
@@ -90,14 +91,14 @@ class DemoFile:
         self.lagged = has_copy or "?team=" in self.brain.brain_name or not self.meta.number_steps
 
     def records(self) -> Iterator[tuple[str, AgentInfoActionPair]]:
-        """Each record, after its place in the file."""
+        """Yield each record's place in the file, for error messages, and the record."""
         count, number = self.meta.number_steps, 0
         with self.path.open("rb") as file:
             file.seek(self._start)
             while number < count or not count:
                 number += 1
                 place = f"record {number} at byte {file.tell()}"
-                data = self._take(file, self._end)
+                data = self._read_message(file, self._end)
                 if data:
                     yield place, self._parse(AgentInfoActionPair, data, place)
                 elif count:
@@ -122,7 +123,7 @@ class DemoFile:
         except (DecodeError, UnicodeDecodeError) as error:
             raise self.error(place, f"The data is damaged. {_FOREIGN}") from error
 
-    def _take(self, file: BinaryIO, end: int) -> bytes | None:
+    def _read_message(self, file: BinaryIO, end: int) -> bytes | None:
         """The next message, or None unless all of it lies before `end`."""
         length = 0
         for shift in range(0, 35, 7):

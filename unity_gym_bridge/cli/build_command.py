@@ -1,4 +1,4 @@
-"""The arguments of every command that starts a player."""
+"""`BuildCommand`: the arguments that every command which starts a player takes."""
 
 from __future__ import annotations
 
