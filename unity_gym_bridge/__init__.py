@@ -39,7 +39,7 @@ _NAMES_BY_MODULE = {
     "envs.view": ["ViewOptions"],
     "experience.collector": ["Collector", "PolicyOutput"],
     "experience.demos": ["DemoEpisode", "load_demos"],
-    "experience.episode_statistics": ["EpisodeStatistics"],
+    "experience.statistics": ["EpisodeStatistics"],
     "experience.evaluation": ["Evaluation", "evaluate"],
     "experience.inspection": ["inspect"],
     "experience.trajectory": ["Trajectory"],
@@ -97,12 +97,12 @@ if TYPE_CHECKING:  # editors and type checkers read this; "as" marks a name as e
     from unity_gym_bridge.experience.collector import PolicyOutput as PolicyOutput
     from unity_gym_bridge.experience.demos import DemoEpisode as DemoEpisode
     from unity_gym_bridge.experience.demos import load_demos as load_demos
-    from unity_gym_bridge.experience.episode_statistics import (
-        EpisodeStatistics as EpisodeStatistics,
-    )
     from unity_gym_bridge.experience.evaluation import Evaluation as Evaluation
     from unity_gym_bridge.experience.evaluation import evaluate as evaluate
     from unity_gym_bridge.experience.inspection import inspect as inspect
+    from unity_gym_bridge.experience.statistics import (
+        EpisodeStatistics as EpisodeStatistics,
+    )
     from unity_gym_bridge.experience.trajectory import Trajectory as Trajectory
     from unity_gym_bridge.export.exporter import export_onnx as export_onnx
     from unity_gym_bridge.export.policy import load_onnx as load_onnx

@@ -17,7 +17,7 @@ from unity_gym_bridge.core.errors import Notices
 from unity_gym_bridge.envs.nested import as_action_batch, stack, take, zeros
 from unity_gym_bridge.envs.policies import PolicyRunner
 from unity_gym_bridge.envs.pool import Decisions, Terminals, UnityPoolEnv
-from unity_gym_bridge.experience.episode_statistics import EpisodeStatistics
+from unity_gym_bridge.experience.statistics import EpisodeStatistics
 from unity_gym_bridge.experience.trajectory import EpisodeBuffer, PolicyStep, Trajectory
 from unity_gym_bridge.protocol.parameters import Parameters, check_parameters
 
