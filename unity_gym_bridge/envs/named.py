@@ -193,7 +193,11 @@ class NamedAgents(View):
                 last.update(self._steps(part))
         for agent in list(self._live):
             step = last.get(agent) or AgentStep(0.0, False, True, self._info(agent, acting=False))
-            steps[agent] = step._replace(truncated=True, info={**step.info, "acting": False})
+            info, (behavior, slot) = {**step.info, "acting": False}, self._places[agent]
+            if (allowed := self._tables[behavior].allowed) is not None:  # as at any other end
+                ones = np.ones_like(allowed[slot])
+                info["action_mask"] = self._spaces(behavior).single_mask(ones)
+            steps[agent] = step._replace(truncated=True, info=info)
             self._leave(agent)
         self._over = True
         self._engine.commit(deferred, abandon=True)

@@ -133,6 +133,8 @@ class UnityPoolEnv(View):
         self._has_received = False
         rendered = self.behaviors if self.render_mode == "rgb_array" else []
         self._frames = {name: SlotTable(self._engine.game, name) for name in rendered}
+        if rendered:  # so that there is a frame before the first recv()
+            self._engine.commit(deferred=self._receive(first_ready=False))
 
     def observation_space(self, behavior: str) -> Space[Any]:
         """The space of one agent of this behavior."""
@@ -156,15 +158,14 @@ class UnityPoolEnv(View):
         """
         restarting = self._engine.reset(seed, reset_parameters(options), players=players)
         self._waiting = [batch for batch in self._waiting if batch.player not in restarting]
+        self._engine.commit()
 
     def recv(self) -> dict[str, PoolStep]:
         """Wait until an agent of any player asks or ends, and return all that have, by behavior."""
+        self._engine.require_ready()
         by_behavior: dict[str, tuple[list[Batch], list[Batch]]] = defaultdict(lambda: ([], []))
-        for batch in self._engine.recv(Until.ANY_END, first_ready=True):
+        for batch in self._receive(first_ready=True):
             by_behavior[batch.behavior][batch.truncated is not None].append(batch)
-            if batch.player == 0 and (table := self._frames.get(batch.behavior)) is not None:
-                table.reserve(batch.n_slots)
-                table.update(batch)
         steps = {}
         for name, (asked, ended) in sorted(by_behavior.items()):
             steps[name] = PoolStep(self._decisions(name, asked), self._terminals(name, ended))
@@ -208,6 +209,15 @@ class UnityPoolEnv(View):
     def render(self) -> Array | None:
         """In `rgb_array` mode, what the first agent with a camera sees."""
         return self._first_frame(self._frames)
+
+    def _receive(self, *, first_ready: bool) -> list[Batch]:
+        """The engine's next batches. Those of the first player are kept for `render`."""
+        batches = self._engine.recv(Until.ANY_END, first_ready=first_ready)
+        for batch in batches if self._frames else ():
+            if batch.player == 0 and (table := self._frames.get(batch.behavior)) is not None:
+                table.reserve(batch.n_slots)
+                table.update(batch)
+        return batches
 
     def _resolve(self, behavior: str) -> str:
         name = only_match(behavior, self.behaviors) if isinstance(behavior, str) else None

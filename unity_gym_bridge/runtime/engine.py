@@ -8,6 +8,7 @@ A view calls `reset`, and then takes turns with the engine:
 
 Messages that do not concern the view are answered here. Whatever fails between `recv` and `commit`,
 be it the player, the view or Ctrl-C, only a reset can follow, and it counts what was not delivered.
+The same holds from a `reset` to the next `commit`.
 """
 
 from __future__ import annotations
@@ -28,10 +29,11 @@ from unity_gym_bridge.runtime.batch import Answer, Batch
 from unity_gym_bridge.runtime.builds import BuildLike
 from unity_gym_bridge.runtime.counts import Counter, Counts, sum_counts
 from unity_gym_bridge.runtime.game import Game
-from unity_gym_bridge.runtime.options import SEED_RANGE, Settings
+from unity_gym_bridge.runtime.options import Settings
 from unity_gym_bridge.runtime.player import Player, Results, stop_all
+from unity_gym_bridge.runtime.resets import begin_episodes, can_pick_up, relaunch_seed
 from unity_gym_bridge.runtime.selection import Selection, matching
-from unity_gym_bridge.runtime.states import Event, State, Use
+from unity_gym_bridge.runtime.states import Event, State
 from unity_gym_bridge.transport.base import wait_for_any
 
 _MISSING_BEHAVIOR_NOTICE_SECONDS = 3.0
@@ -57,6 +59,7 @@ class Scope(enum.Enum):
 class _Status(enum.Enum):
     READY = enum.auto()
     BUSY = enum.auto()  # a call that finds this knows that the one before was interrupted
+    RESET = enum.auto()  # and the view has yet to catch up with it
     FAILED = enum.auto()
     CLOSED = enum.auto()
 
@@ -140,7 +143,8 @@ class Engine:
             decisions. A player that has been lost can have terminals alone; its error then comes
             from the next call.
         """
-        self.require_ready()
+        if self._status is not _Status.RESET:
+            self.require_ready()
         self._status = _Status.BUSY
         try:
             stopped = self._run(until, first_ready)
@@ -151,7 +155,7 @@ class Engine:
         return [batch for agents in self._uncommitted for batch in agents.pending]
 
     def commit(self, deferred: Iterable[Batch] = (), *, abandon: bool = False) -> None:
-        """Say that the caller gets what `recv` returned.
+        """Say that the caller gets what `recv` returned, or that the view has taken in a reset.
 
         Args:
             deferred: Decisions that it does not get yet. The next `recv` returns them again.
@@ -216,6 +220,7 @@ class Engine:
         if parameters is not None:
             self.set_parameters(parameters, players)
         before, self._status = self._status, _Status.BUSY
+        self._uncommitted = []
         if before is not _Status.READY:
             chosen = self._players
         try:
@@ -223,20 +228,20 @@ class Engine:
             # Recordings of format 1 were made when nothing that was queued led to a reset.
             if scope is not Scope.ENDED_ROWS and self.game.build.recording_format > 1:
                 forced.update(player for player in chosen if player.has_queued)
-            seeds = {
-                p: self._new_seed(p, seed, p in forced, before is _Status.BUSY) for p in chosen
-            }
+            interrupted = before is _Status.BUSY
+            seeds = {p: relaunch_seed(self.game, p, seed, p in forced, interrupted) for p in chosen}
             stop_all([player for player in chosen if seeds[player] is not None])
             dropped = {}
             for player in chosen:
+                own = self._agents[player.index].values()
                 carry_on = scope is Scope.CARRY_ON and player not in forced
-                restart = player in forced or not (carry_on or self._can_pick_up(player, seed))
+                restart = player in forced or not (carry_on or can_pick_up(player, own, seed))
                 dropped[player.index] = restart or seeds[player] is not None
-                self._begin(player, seeds[player], restart, carry_on)
+                begin_episodes(player, own, seeds[player], restart, carry_on)
         except Exception:
             self._status = _Status.FAILED
             raise
-        self._status = _Status.READY
+        self._status = _Status.RESET
         return dropped
 
     def set_parameters(self, values: Parameters, players: int | Iterable[int] | None) -> None:
@@ -288,60 +293,6 @@ class Engine:
             if check_count("players", index, 0) >= self.n_players:
                 raise ValueError(f"There is no player {index}; the last is {self.n_players - 1}.")
         return [self._players[index] for index in dict.fromkeys(indices)]
-
-    # Resetting
-
-    def _is_as_launched(self, player: Player, seed: int | None) -> bool:
-        unused = player.use in (Use.FRESH, Use.FRESH_SHOWN)
-        return unused and seed is not None and player.seed == (seed + player.index) % SEED_RANGE
-
-    def _can_pick_up(self, player: Player, seed: int | None) -> bool:
-        """Whether the episodes that Unity has already begun are as good as new ones."""
-        shown = player.use in (Use.FRESH_SHOWN, Use.PLAYED_SHOWN)
-        mid_episode = any(agents.mid_episode for agents in self._agents[player.index].values())
-        return self._is_as_launched(player, seed) or not (shown or mid_episode)
-
-    def _new_seed(
-        self, player: Player, seed: int | None, forced: bool, interrupted: bool
-    ) -> int | None:
-        """The seed to relaunch a player with, or None to keep it."""
-        ours = not self.game.build.started_by_user
-        # Ctrl-C can lose a message, and is often pressed because the player hangs.
-        gone = (interrupted and ours and player.state is not State.WAITING) or player.state in (
-            State.GREETED,
-            State.QUITTING,
-            State.STOPPED,
-        )
-        if seed is None or self.game.settings.reseed == "ignore":
-            return player.next_seed if gone else None
-        if not gone and self._is_as_launched(player, seed) and not forced:
-            return None
-        if gone or ours:
-            return (seed + player.index) % SEED_RANGE
-        self.game.notices.warn_once(
-            "reseed",
-            f"reset(seed={seed}) cannot reseed a player that you started, since Unity takes a "
-            "seed only when it connects. Pass seed= when you open the env, and "
-            'reseed="ignore" to silence this.',
-        )
-        return None
-
-    def _begin(self, player: Player, seed: int | None, restart: bool, carry_on: bool) -> None:
-        for agents in self._agents[player.index].values():
-            if seed is not None or restart:
-                agents.drop(new_player=seed is not None)
-            elif not carry_on and player.state is State.WAITING:
-                agents.repeat_decisions()
-            elif not carry_on:  # a replacement is loading, and the lost episodes have terminals
-                agents.drop()
-        if seed is not None:
-            player.relaunch(seed)
-        elif restart:
-            player.note(Event.CHANGE)
-            player.reset()
-        player.note(Event.SHOW)
-
-    # Stepping
 
     def _stops(self, player: Player, until: Until) -> bool:
         """Whether the player must wait for the view."""
@@ -440,7 +391,9 @@ class Engine:
             return True
         if limit:
             error.args = (f"{error}\nPlayer {player.index} has used up max_restarts={limit}.",)
-        if self._postponed is not None or not any(agents.pending for agents in own):
+        # Recordings of format 1 were made when the error came at once.
+        has_ends = any(agents.pending for agents in own) and self.game.build.recording_format > 1
+        if self._postponed is not None or not has_ends:
             raise error
         self._postponed = error  # the ends that came before it are real, so they go first
         return False
