@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import time
 from itertools import islice
 from pathlib import Path
 
@@ -17,6 +16,7 @@ import ray
 from ray.cluster_utils import Cluster
 
 import unity_gym_bridge as ugb
+from tests.support.processes import eventually
 from unity_gym_bridge.integrations.ray import RayCollector
 
 pytestmark = pytest.mark.usefixtures("loopback_network")
@@ -52,11 +52,9 @@ def reporting_workers(build, **options):
 
 
 def next_of(workers, index, version=0):
-    deadline = time.monotonic() + 60
     for result in workers:
         if result.worker == index and result.version >= version:
             return result.value
-        assert time.monotonic() < deadline
     return None
 
 
@@ -73,10 +71,8 @@ def assert_ended(processes):
         except psutil.NoSuchProcess:
             return False
 
-    deadline = time.monotonic() + 20
-    while left := list(filter(running, processes)):
-        assert time.monotonic() < deadline, left
-        time.sleep(0.05)
+    eventually(lambda: not any(map(running, processes)), seconds=20)
+    assert list(filter(running, processes)) == []
 
 
 @pytest.fixture

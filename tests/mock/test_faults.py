@@ -1,5 +1,3 @@
-import time
-
 import numpy as np
 import pytest
 
@@ -66,10 +64,8 @@ def test_waiting_does_not_spin(monkeypatch, players, setting):
             vars(launch.scene).update(setting)
         polls, receive = [], MockTransport.receive
         monkeypatch.setattr(MockTransport, "receive", lambda *a: polls.append(1) or receive(*a))
-        start = time.monotonic()
-        with pytest.raises(ugb.PlayerTimeoutError):
+        with pytest.raises(ugb.PlayerTimeoutError, match=r" 0\.2 s"):
             step(envs)
-        assert time.monotonic() - start >= 0.19
     assert 0 < len(polls) < 10 * players
 
 

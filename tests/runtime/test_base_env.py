@@ -1,12 +1,12 @@
 """Runs where mlagents-envs is installed beside this package: `make test-beside-mlagents`."""
 
-import socket
 from uuid import UUID
 
 import numpy as np
 import pytest
 
 import unity_gym_bridge as ugb
+from tests.support.processes import free_port
 
 upstream = pytest.importorskip("mlagents_envs.environment")
 from mlagents_envs.side_channel.raw_bytes_channel import RawBytesChannel  # noqa: E402
@@ -18,9 +18,7 @@ ECHO = UUID("12345678-1234-5678-9abc-def012345678")
 
 
 def open_upstream(build, **options):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    return upstream.UnityEnvironment(str(build), base_port=port, seed=5, **options)
+    return upstream.UnityEnvironment(str(build), base_port=free_port(), seed=5, **options)
 
 
 def summary(pool, steps=60):

@@ -1,8 +1,7 @@
-import socket
-
 import pytest
 
 import unity_gym_bridge as ugb
+from tests.support.processes import free_port
 from unity_gym_bridge import mock
 
 WINDOW = {"width": 84, "height": 84, "quality_level": 5}
@@ -50,8 +49,7 @@ def test_an_old_player_keeps_its_time_scale_unless_a_setting_is_chosen():
 def test_a_time_scale_that_unity_would_clamp_gets_a_warning():
     with pytest.warns(ugb.UnityWarning, match="0.25.*below 1 to 1"):
         assert "capture_frame_rate" not in received(time_scale=0.25)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     with (
         pytest.warns(ugb.UnityWarning, match="Editor lowers it to 100"),
         pytest.raises(ugb.PlayerTimeoutError),

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import unity_gym_bridge as ugb
-from tests.support.processes import eventually
+from tests.support.processes import eventually, free_port
 from tests.support.scripted import Script, ask, end
 from unity_gym_bridge import compat, mock
 from unity_gym_bridge.runtime.builds import resolve_build
@@ -21,11 +21,6 @@ from unity_gym_bridge.runtime.options import Settings
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="suspends processes")
 LINE = "Line?team=0"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def test_a_pause_between_send_and_recv_does_not_count(tmp_path):

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 import unity_gym_bridge as ugb
+from tests.support.processes import free_port
 from unity_gym_bridge import mock
 from unity_gym_bridge.side_channels import RawBytesChannel
 
@@ -20,11 +21,6 @@ def no_player_is_left():
     before = set(psutil.Process().children(recursive=True))
     yield
     assert set(psutil.Process().children(recursive=True)) <= before
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def test_no_port_is_ever_in_the_way(tmp_path):

@@ -1,5 +1,6 @@
-"""Watching real processes from a test."""
+"""Starting and watching real processes from a test."""
 
+import socket
 import time
 
 import psutil
@@ -11,6 +12,11 @@ def eventually(condition, seconds=10):
     while not (value := condition()) and time.monotonic() < deadline:
         time.sleep(0.01)
     return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def is_running(pid):
