@@ -6,7 +6,7 @@ import pytest
 from tests.protocol.wire import ENGINE, PACKAGES, connect, frame, rl_input
 from unity_gym_bridge.core.errors import UnityWarning
 from unity_gym_bridge.protocol.engine_settings import check_engine
-from unity_gym_bridge.protocol.side_channels import EngineConfig, EngineConfigurationChannel
+from unity_gym_bridge.side_channels import EngineConfig, EngineConfigurationChannel
 
 
 def sent(connection):

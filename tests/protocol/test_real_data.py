@@ -10,8 +10,8 @@ from tests.protocol.wire import ECHO, actions, pb, rl_input
 from unity_gym_bridge.protocol.connection import Connection
 from unity_gym_bridge.protocol.decoding import decode_records, decode_spec
 from unity_gym_bridge.protocol.layout import ImageLayout
-from unity_gym_bridge.protocol.side_channels import RawBytesChannel
 from unity_gym_bridge.protocol.statistics import Statistics
+from unity_gym_bridge.side_channels import RawBytesChannel
 
 SCENES = ["single", "period5", "crowd", "teams", "big"]
 ENGINE = {"width": 84, "height": 84, "quality_level": 0, "time_scale": 20, "target_frame_rate": -1}

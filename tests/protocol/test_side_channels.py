@@ -17,7 +17,9 @@ from tests.protocol.wire import (
     text,
 )
 from unity_gym_bridge.core.errors import ProtocolError
-from unity_gym_bridge.protocol.side_channels import (
+from unity_gym_bridge.protocol.side_channels.router import check_side_channels
+from unity_gym_bridge.protocol.statistics import Statistics
+from unity_gym_bridge.side_channels import (
     EngineConfigurationChannel,
     EnvironmentParametersChannel,
     FloatPropertiesChannel,
@@ -27,9 +29,7 @@ from unity_gym_bridge.protocol.side_channels import (
     SideChannel,
     StatsAggregationMethod,
     StatsSideChannel,
-    check_side_channels,
 )
-from unity_gym_bridge.protocol.statistics import Statistics
 
 VALUES = b"\x01" + struct.pack("<ifi2f", -3, 0.5, 2, 1, 2) + text("hi")
 

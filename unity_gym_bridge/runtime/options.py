@@ -16,7 +16,7 @@ from unity_gym_bridge.core.limits import Limits, check_limits
 from unity_gym_bridge.core.scene_spec import SceneSpec
 from unity_gym_bridge.protocol.engine_settings import TRAINER_SETTINGS, check_engine, with_defaults
 from unity_gym_bridge.protocol.parameters import Parameters, check_parameters
-from unity_gym_bridge.protocol.side_channels import check_side_channels
+from unity_gym_bridge.protocol.side_channels.router import check_side_channels
 
 SEED_RANGE = 2**31
 
