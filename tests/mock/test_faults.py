@@ -66,7 +66,7 @@ def test_waiting_does_not_spin(monkeypatch, players, setting):
         monkeypatch.setattr(MockTransport, "receive", lambda *a: polls.append(1) or receive(*a))
         with pytest.raises(ugb.PlayerTimeoutError, match=r" 0\.2 s"):
             step(envs)
-    assert 0 < len(polls) < 10 * players
+    assert 0 < len(polls) < 15 * players  # a timeout is waited out in ten parts
 
 
 @pytest.mark.parametrize("setting", [{"crash_at_step": -1}, {"nan_at_step": "3"}])
