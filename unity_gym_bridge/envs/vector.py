@@ -244,7 +244,9 @@ class UnityVectorEnv(View, VectorEnv[Observation, Any, Array]):
                     if not now:
                         continue
                     (batch,) = now
-            rows = table.update(batch, offset)
+            # Where the last batch replaces every row, to write the ends first would copy them all.
+            skip = same_step and batch is not batches[-1] and table.is_filled_by(batches[-1])
+            rows = batch.rows(offset) if skip else table.update(batch, offset)
             reward[rows] += batch.reward
             info["group_reward"][rows] += batch.group_reward
             if batch.truncated is None:

@@ -223,11 +223,12 @@ class Agents:
         acted: BoolArray,
         ended: bool,
     ) -> Batch:
-        if len(rows) < len(reward):
-            result, reward = result.select(rows), reward[rows]
-        allowed = None
+        def own(column: Array) -> Array:
+            return column if len(rows) == len(column) else column.take(rows, 0)
+
+        allowed, reward = None, own(reward)
         if result.action_mask is not None and not ended:
-            allowed = (~np.concatenate(result.action_mask, 1)).view(np.int8)
+            allowed = own(~np.concatenate(result.action_mask, 1)).view(np.int8)
         initial = np.zeros(len(rows))
         if np.count_nonzero(acted) < len(rows):
             reward, initial = np.where(acted, reward, initial), np.where(acted, initial, reward)
@@ -238,15 +239,15 @@ class Agents:
             self.sanitizer.n_slots,
             self._in_order.startswith(slots.tobytes()),
             False,
-            result.obs,
+            list(map(own, result.obs)),
             slots,
             allowed,
             acted,
             reward,
             initial,
-            result.group_reward,
-            result.group_id,
-            result.max_step if ended else None,
+            own(result.group_reward),
+            own(result.group_id),
+            own(result.max_step) if ended else None,
         )
 
 

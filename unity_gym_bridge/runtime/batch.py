@@ -106,10 +106,13 @@ class SlotTable:
                 self.allowed = extended(self.allowed, missing, 1)
             self.running = extended(self.running, missing)
 
+    def is_filled_by(self, batch: Batch) -> bool:
+        return batch.in_order and len(batch.slots) == len(self.running)
+
     def update(self, batch: Batch, offset: int = 0) -> IntArray | slice:
         """Take in a batch, and return the rows that it went to."""
         rows = batch.rows(offset)
-        if batch.in_order and len(batch.slots) == len(self.running):
+        if self.is_filled_by(batch):
             self.obs, self._shares_obs = batch.obs, True  # saves a copy of every observation
         else:
             for table, values in zip(self._own_obs(), batch.obs, strict=True):
