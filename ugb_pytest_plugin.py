@@ -14,11 +14,11 @@ import pytest
 
 __all__ = ["Unity", "unity"]
 
-_OPENERS = ("make", "make_vec", "make_pool", "make_parallel", "make_aec", "connect")
+_OPENERS = ("make", "make_vec", "make_groups", "make_pool", "make_parallel", "make_aec", "connect")
 
 
 class Unity:
-    """Has `make`, `make_vec`, `make_pool`, `make_parallel`, `make_aec` and `connect`.
+    """Has `connect` and every `make*` function of the package.
 
     What they open is closed when the test ends, however it ends.
     """

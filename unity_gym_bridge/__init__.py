@@ -31,6 +31,7 @@ _NAMES_BY_MODULE = {
     "core.scene_spec": ["SceneSpec"],
     "core.specs": ["ActionSpec", "BehaviorSpec", "SensorSpec"],
     "core.step_result": ["BatchedStepResult", "StepResult"],
+    "envs.groups": ["UnityGroupsEnv", "make_groups"],
     "envs.multi_agent": ["make_aec", "make_parallel"],
     "envs.policies": ["Policy", "PolicyWithMemory"],
     "envs.pool": ["Decisions", "PoolStep", "Terminals", "UnityPoolEnv", "make_pool"],
@@ -79,6 +80,8 @@ if TYPE_CHECKING:  # editors and type checkers read this; "as" marks a name as e
     from unity_gym_bridge.core.specs import SensorSpec as SensorSpec
     from unity_gym_bridge.core.step_result import BatchedStepResult as BatchedStepResult
     from unity_gym_bridge.core.step_result import StepResult as StepResult
+    from unity_gym_bridge.envs.groups import UnityGroupsEnv as UnityGroupsEnv
+    from unity_gym_bridge.envs.groups import make_groups as make_groups
     from unity_gym_bridge.envs.multi_agent import make_aec as make_aec
     from unity_gym_bridge.envs.multi_agent import make_parallel as make_parallel
     from unity_gym_bridge.envs.policies import Policy as Policy

@@ -27,6 +27,8 @@ class SceneSpec:
         uneven: The behaviors whose agents did not always decide together.
         communication_version: The protocol version that the player announced.
         package_version: The version of its ML-Agents package, if it announced one.
+        groups: For each behavior whose agents are in groups, how many groups there were at once,
+            and the members of the largest. None if that is not known.
     """
 
     behaviors: Mapping[str, BehaviorSpec]
@@ -34,6 +36,7 @@ class SceneSpec:
     uneven: frozenset[str] = frozenset()
     communication_version: str = ""
     package_version: str = ""
+    groups: Mapping[str, tuple[int, int]] | None = None
 
     def __post_init__(self) -> None:
         if set(self.behaviors) != set(self.agents):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Literal
 
@@ -26,7 +25,7 @@ class ViewMembers:
 
     view: Any = None
 
-    @cached_property
+    @property
     def _engine(self) -> Engine:
         engine: Engine = self.view._engine
         return engine

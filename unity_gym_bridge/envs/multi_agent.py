@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from typing_extensions import Unpack
 
+from unity_gym_bridge.core.arguments import check_choice
 from unity_gym_bridge.core.extras import needs_extra
 from unity_gym_bridge.envs.view import ViewOptions
 from unity_gym_bridge.runtime.builds import BuildLike
@@ -25,6 +26,8 @@ def make_parallel(
     *,
     behavior: str | Sequence[str] | None = None,
     agents: int | None = None,
+    episodes: Literal["agents", "rounds"] = "agents",
+    max_steps: int | None = None,
     **options: Unpack[ViewOptions],
 ) -> UnityParallelEnv:
     """Launch a build as a PettingZoo parallel environment, with agents "<behavior>_<slot>".
@@ -33,11 +36,21 @@ def make_parallel(
         build: The path of a Unity build, "editor", "mock:NAME" or a mock scene.
         behavior: The behaviors to control. By default, all that `others` does not name.
         agents: How many agents of each behavior to list in `possible_agents` from the start.
+        episodes: With "agents", one that ends leaves, and its return ends the episode. With
+            "rounds", all stay until the last has ended, as multi-agent libraries expect.
+        max_steps: Truncate a round after this many steps. Unity goes on into the next.
         **options
     """
     _require_pettingzoo()
     from unity_gym_bridge.envs.parallel import UnityParallelEnv
+    from unity_gym_bridge.envs.parallel_rounds import UnityRoundsEnv
 
+    if check_choice("episodes", episodes, "agents", "rounds") == "rounds":
+        return UnityRoundsEnv(
+            build, behavior=behavior, agents=agents, max_steps=max_steps, **options
+        )
+    if max_steps is not None:
+        raise ValueError('max_steps limits a round, so it needs episodes="rounds".')
     return UnityParallelEnv(build, behavior=behavior, agents=agents, **options)
 
 

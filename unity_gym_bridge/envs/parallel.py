@@ -10,7 +10,10 @@ from pettingzoo import ParallelEnv
 from unity_gym_bridge.core.arrays import Observation
 from unity_gym_bridge.envs.named import AgentStep
 from unity_gym_bridge.envs.pettingzoo_view import PettingZooView
-from unity_gym_bridge.envs.vector import PADDING_ADVICE
+
+_ByAgent = dict[str, Any]
+# Observations, rewards, terminations, truncations and infos.
+ParallelStep = tuple[dict[str, Observation], dict[str, float], _ByAgent, _ByAgent, _ByAgent]
 
 
 class UnityParallelEnv(PettingZooView, ParallelEnv):  # type: ignore[misc]
@@ -25,15 +28,7 @@ class UnityParallelEnv(PettingZooView, ParallelEnv):  # type: ignore[misc]
         self._note_padding(infos)
         return {agent: self._observe(agent) for agent in infos}, infos
 
-    def step(
-        self, actions: Mapping[str, Any]
-    ) -> tuple[
-        dict[str, Observation],
-        dict[str, float],
-        dict[str, bool],
-        dict[str, bool],
-        dict[str, dict[str, Any]],
-    ]:
+    def step(self, actions: Mapping[str, Any]) -> ParallelStep:
         """Act for every agent whose `info["acting"]` is true. Other agents' actions are ignored."""
         self._require_episode()
         self._send(actions)
@@ -57,6 +52,4 @@ class UnityParallelEnv(PettingZooView, ParallelEnv):  # type: ignore[misc]
 
     def _note_padding(self, infos: Mapping[str, Mapping[str, Any]]) -> None:
         if not all(infos[agent]["acting"] for agent in self.agents):
-            self._engine.game.notices.warn_once(
-                "padding", f"Only some agents asked for a decision. {PADDING_ADVICE}"
-            )
+            self._warn_of_padding("Only some agents asked for a decision.")

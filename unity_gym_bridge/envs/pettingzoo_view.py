@@ -121,7 +121,8 @@ class PettingZooView(NamedAgents):
         self._engine.game.notices.warn_once(
             "cut",
             "An agent came back while others were in mid-episode. In PettingZoo a name cannot "
-            "return, so this ends the episode and truncates the rest. If agents respawn on "
-            "their own, make_vec() or make_pool() keeps their episodes whole.",
+            "return, so this ends the episode and truncates the rest, which cuts returns short. "
+            'For a team game, use make_parallel(episodes="rounds"). If agents respawn on their '
+            "own, make_vec() or make_pool() keeps their episodes whole.",
         )
         return False

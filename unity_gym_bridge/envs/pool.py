@@ -35,6 +35,7 @@ class Decisions:
         first: (n,) whether this decision begins an episode.
         initial_reward: (n,) what came with a first decision. It is part of Unity's own return.
         group_reward: (n,) the group's reward since each slot's last entry.
+        group_id: (n,) Unity's id of each agent's group within its player; 0 for none.
     """
 
     slots: IntArray
@@ -45,6 +46,7 @@ class Decisions:
     first: BoolArray
     initial_reward: Array
     group_reward: Array
+    group_id: IntArray = None  # type: ignore[assignment]  # for whoever builds one without it
 
     def __len__(self) -> int:
         return len(self.slots)
@@ -63,6 +65,7 @@ class Terminals:
         truncated: (n,) whether it was cut short instead.
         restarted: (n,) whether that was because its player crashed or froze, and was replaced.
         group_reward: (n,) the group's reward since each slot's last entry.
+        group_id: (n,) Unity's id of each agent's group within its player; 0 for none.
     """
 
     slots: IntArray
@@ -73,6 +76,7 @@ class Terminals:
     truncated: BoolArray
     restarted: BoolArray
     group_reward: Array
+    group_id: IntArray = None  # type: ignore[assignment]  # for whoever builds one without it
 
     def __len__(self) -> int:
         return len(self.slots)
@@ -307,6 +311,7 @@ class UnityPoolEnv(View):
             "players": slots % self.players,
             "obs": spaces.pack(sensors, (len(slots),)),
             "reward": _join([batch.reward for batch in batches], np.float64),
+            "group_id": _join([batch.group_id for batch in batches], np.int32),
             "group_reward": _join([batch.group_reward for batch in batches], np.float64),
         }
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
+from gymnasium import Space
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
@@ -19,13 +20,7 @@ from unity_gym_bridge.runtime.engine import Scope, Until
 from unity_gym_bridge.runtime.options import Option, takes
 from unity_gym_bridge.runtime.selection import Selection
 
-PADDING_ADVICE = (
-    "The others repeat their last observation, with reward 0 and info['acting'] false, and their "
-    "actions are ignored. Discounting and episode length now count these steps; make_pool() is "
-    "exact."
-)
-
-_Step = tuple[Observation, Array, BoolArray, BoolArray, dict[str, Any]]
+VectorStep = tuple[Observation, Array, BoolArray, BoolArray, dict[str, Any]]
 
 
 class VectorOptions(ViewOptions, total=False):
@@ -82,12 +77,55 @@ def make_vec(
     )
 
 
-class UnityVectorEnv(View, VectorEnv[Observation, Any, Array]):
+class VectorView(View, VectorEnv[Observation, Any, Array]):
+    """What `make_vec` and `make_groups` share.
+
+    Attributes:
+        autoreset_mode: As in `metadata`; TorchRL looks for it here.
+    """
+
+    autoreset_mode: AutoresetMode
+    _started = False
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Call a method of the env once, or read an attribute, and give the result for each row.
+
+        As in Gymnasium's own vector envs, the spaces and `render` are those of one row.
+        """
+        if name in ("reset", "step", "close"):
+            raise ValueError(f"Call {name}() itself, as Unity runs all rows together.")
+        if name == "render" and (frames := self.render()) is not None:
+            return tuple(frames)
+        member = getattr(self, f"single_{name}" if hasattr(self, f"single_{name}") else name)
+        result = member(*args, **kwargs) if callable(member) else member
+        return tuple(result) if name == "state" else (result,) * self.num_envs
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        """An attribute of the env, for each row."""
+        return self.call(name)
+
+    def close(self, **kwargs: Any) -> None:
+        """End the players. Closing again does nothing."""
+        super().close()
+
+    def _set_spaces(self, rows: int, observation: Space[Any], action: Space[Any]) -> None:
+        self.num_envs = rows
+        self.single_observation_space, self.single_action_space = observation, action
+        self.observation_space = batch_space(observation, rows)
+        self.action_space = batch_space(action, rows)
+        self.metadata = {**self._render_metadata(), "autoreset_mode": self.autoreset_mode}
+
+    def _require_started(self) -> None:
+        self._engine.require_ready()
+        if not self._started:
+            raise ResetNeeded("Call reset() for all rows before anything else.")
+
+
+class UnityVectorEnv(VectorView):
     """One row per agent: row `player * agents + slot`.
 
     Attributes:
         agents: Rows per player.
-        autoreset_mode: As in `metadata`; TorchRL looks for it here.
     """
 
     def __init__(
@@ -108,7 +146,6 @@ class UnityVectorEnv(View, VectorEnv[Observation, Any, Array]):
         with self._opening(build, Selection(behavior, single=True), players, options):
             engine, name = self._engine, self.behavior
             self.agents = agents or self._declared_agents(name) or engine.n_slots(name)
-            self.num_envs = self.agents * engine.n_players
             self._behavior, self._own_spaces = name, self._spaces(name)
             self._table = SlotTable(engine.game, name)
             self._table.reserve(self.agents, engine.n_players)
@@ -119,12 +156,8 @@ class UnityVectorEnv(View, VectorEnv[Observation, Any, Array]):
                     f"a step after its episode, and Unity cannot pause one of a player's "
                     f"{self.agents} agents. Use the default same-step mode, or disabled mode."
                 )
-            self.single_observation_space = self._own_spaces.observation_space
-            self.single_action_space = self._own_spaces.action_space
-            self.observation_space = batch_space(self.single_observation_space, self.num_envs)
-            self.action_space = batch_space(self.single_action_space, self.num_envs)
-            self.metadata = {**self._render_metadata(), "autoreset_mode": self.autoreset_mode}
-        self._started = False
+            spaces = self._own_spaces.observation_space, self._own_spaces.action_space
+            self._set_spaces(self.agents * engine.n_players, *spaces)
         self._all_slots = np.arange(self.agents)
         self._all_rows = np.ones(self.num_envs, np.bool_)
         # Rows that show their last observation, while the next episode's first is held back.
@@ -158,7 +191,7 @@ class UnityVectorEnv(View, VectorEnv[Observation, Any, Array]):
         obs, *_, info = self._receive()
         return obs, info
 
-    def step(self, actions: Any) -> _Step:
+    def step(self, actions: Any) -> VectorStep:
         """Act, and run each player to its next message with a decision for this behavior."""
         self._require_started()
         if self._held is not None and self.autoreset_mode is AutoresetMode.DISABLED:
@@ -175,15 +208,6 @@ class UnityVectorEnv(View, VectorEnv[Observation, Any, Array]):
         if self.render_mode != "rgb_array":
             return None
         return tuple(self._own_spaces.frame(self._table.obs, row) for row in range(self.num_envs))
-
-    def close(self, **kwargs: Any) -> None:
-        """End the players. Closing again does nothing."""
-        super().close()
-
-    def _require_started(self) -> None:
-        self._engine.require_ready()
-        if not self._started:
-            raise ResetNeeded("Call reset() for all rows before anything else.")
 
     def _check_reset_mask(self, options: Mapping[str, Any] | None) -> BoolArray | None:
         if options is None or options.get("reset_mask") is None:
@@ -223,7 +247,7 @@ class UnityVectorEnv(View, VectorEnv[Observation, Any, Array]):
                 answers.append(Answer(player, self._behavior, slots, own))
         self._engine.send(answers, ignored=rows - start)
 
-    def _receive(self, *, stepped: bool = True) -> _Step:
+    def _receive(self, *, stepped: bool = True) -> VectorStep:
         """Lay the engine's next batches out as rows."""
         batches, table, n = self._engine.recv(Until.DECISION), self._table, self.num_envs
         same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
@@ -257,7 +281,7 @@ class UnityVectorEnv(View, VectorEnv[Observation, Any, Array]):
             ends.append(batch)
             if not same_step:
                 self._held = terminated | truncated
-        info["acting"] = table.asking.copy()
+        info.update(acting=table.asking.copy(), group_id=table.group_id.copy())
         self._complete(info, table.allowed, self._all_rows)
         if ends and same_step:
             self._add_final(info, ends, terminated | truncated)
@@ -269,24 +293,26 @@ class UnityVectorEnv(View, VectorEnv[Observation, Any, Array]):
         n = self.num_envs
         return {
             "acting": np.zeros(n, np.bool_),
+            "group_id": np.zeros(n, np.int32),
             "group_reward": np.zeros(n),
             "initial_reward": np.zeros(n),
             "restarted": np.zeros(n, np.bool_),
         }
 
     def _complete(self, info: dict[str, Any], allowed: Array | None, valid: BoolArray) -> None:
-        """Add the mask, and Gymnasium's `_key` beside each key."""
         if allowed is not None:
             info["action_mask"] = self._own_spaces.batch_mask(allowed)
-        for key in tuple(info):
-            info["_" + key] = valid.copy()
+        with_valid_rows(info, valid)
 
     def _add_final(self, info: dict[str, Any], ends: list[Batch], ended: BoolArray) -> None:
         final_obs, final = np.full(self.num_envs, None, object), self._blank_info()
         final["restarted"] = info["restarted"].copy()
         for batch in ends:
             rows = batch.slots + batch.player * self.agents
-            final["group_reward"][rows] = batch.group_reward
+            final["group_id"][rows], final["group_reward"][rows] = (
+                batch.group_id,
+                batch.group_reward,
+            )
             for index, row in enumerate(rows.tolist()):
                 final_obs[row] = self._own_spaces.row(batch.obs, index)
         allowed = self._table.allowed
@@ -311,7 +337,14 @@ class UnityVectorEnv(View, VectorEnv[Observation, Any, Array]):
             raise SceneMismatchError(
                 f'{problem} Use make_pool(), or uneven="pad" to pad the other rows.'
             )
-        self._engine.game.notices.warn_once("padding", f"{problem} {PADDING_ADVICE}")
+        self._warn_of_padding(problem)
+
+
+def with_valid_rows(info: dict[str, Any], valid: BoolArray) -> dict[str, Any]:
+    """Add Gymnasium's `_key` beside each key."""
+    for key in tuple(info):
+        info["_" + key] = valid.copy()
+    return info
 
 
 def _check_mode(mode: AutoresetMode | str) -> AutoresetMode:

@@ -3,7 +3,10 @@
 import difflib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Annotated, Any, Literal
+
+from typing_extensions import Self
 
 from unity_gym_bridge.core.actions import Actions, best_allowed
 from unity_gym_bridge.core.arguments import check_choice, check_flag
@@ -47,6 +50,27 @@ class View(ViewMembers):
     """The part that is the same in every view."""
 
     render_mode: str | None
+    _engine: Engine = None  # type: ignore[assignment]  # in place of the adapters' property
+    _recipe: tuple[tuple[Any, ...], dict[str, Any]]
+    _padding_fix: str | None = "Leave out the steps that are not acting, or use make_pool()."
+    # Whether the view adds up group rewards itself, as the engine would for each member anew.
+    _counts_group_reward_once = False
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        view = super().__new__(cls)
+        view._recipe = args, kwargs
+        return view
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle or copy the arguments that the env was opened with. The copy launches anew."""
+        if self._engine.game.build.started_by_user or self._settings.given & {"port", "record"}:
+            raise TypeError(
+                'A copy of an env launches players of its own, so one with "editor", an open '
+                "BaseEnv, port= or record= cannot be pickled or copied. Pass a function that opens "
+                "one instead, such as `lambda: ugb.make(build)`."
+            )
+        args, kwargs = self._recipe
+        return partial(type(self), **kwargs), args
 
     def set_others(self, others: Policies) -> None:
         """Replace the policy of the agents that this view does not control, from the next step."""
@@ -71,6 +95,9 @@ class View(ViewMembers):
             self.render_mode = check_choice("render_mode", self.render_mode, *RENDER_MODES)
         graphics = {"graphics": True} if self.render_mode == "human" else {}
         self._settings = settings = Settings({**options, **graphics}, ViewOptions)
+        self._adds_group_reward = settings.group_reward == "add"
+        if self._counts_group_reward_once and self._adds_group_reward:
+            settings.group_reward = "separate"
         self._known_spaces: dict[str, BehaviorSpaces] = {}
         self._others = PolicyRunner(options.get("others"), "others")
         selection.left_to_others = self._others.names
@@ -89,6 +116,16 @@ class View(ViewMembers):
             if new_file is not None:  # or it would be in the way of the corrected call
                 new_file.unlink(missing_ok=True)
             raise
+
+    def _warn_of_padding(self, problem: str) -> None:
+        if self._padding_fix is not None:
+            self._engine.game.notices.warn_once(
+                "padding",
+                f"{problem} The others repeat their last observation, with reward 0 and "
+                "info['acting'] false, and Unity ignores their actions. A learner that takes these "
+                "steps for real ones learns from actions that were never taken, and can fall to "
+                f"chance. {self._padding_fix}",
+            )
 
     def _spaces(self, behavior: str) -> BehaviorSpaces:
         """Made once for each behavior, so that its spaces stay the same objects."""
@@ -186,6 +223,11 @@ def layers(env: Any) -> list[Any]:
     return found
 
 
+def advise_on_padding(view: View, fix: str | None) -> None:
+    """Name an adapter's own fix in the warning about padded steps, or with None silence it."""
+    view._padding_fix = fix
+
+
 def reset_parameters(options: Mapping[str, Any] | None) -> Parameters | None:
     """The parameters in `reset`'s options. Other keys belong to wrappers and test suites."""
     if options is not None and not isinstance(options, Mapping):
@@ -210,6 +252,7 @@ def agent_info(
     """One agent's `info`, whose keys never change. `batch` has its row, if it has one this step."""
     info: dict[str, Any] = {
         "acting": acting,
+        "group_id": int(table.group_id[slot]),
         "group_reward": 0.0 if batch is None else float(batch.group_reward[row]),
         "initial_reward": 0.0 if batch is None else float(batch.initial_reward[row]),
         "restarted": batch is not None and batch.restarted,

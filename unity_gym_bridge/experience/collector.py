@@ -299,6 +299,7 @@ class Collector:
                 if decisions.first[row]:
                     started.append(self._begin(name, decisions, row))
                 buffer = self._buffer(name, slot)
+                buffer.group_id = int(decisions.group_id[row])
                 buffer.observe(take(decisions.obs, row), take(decisions.action_mask, row))
                 if not decisions.first[row]:
                     buffer.rewards.append((decisions.reward[row], decisions.group_reward[row]))

@@ -38,6 +38,7 @@ class Trajectory:
         episode_return: The return so far, with earlier fragments and the initial reward.
         episode_length: The transitions so far, with earlier fragments.
         label: The task under which the episode began, or None.
+        group_id: Unity's id of the agent's group within its player; 0 for none.
     """
 
     behavior: str
@@ -59,6 +60,7 @@ class Trajectory:
     episode_return: float
     episode_length: int
     label: Hashable
+    group_id: int = 0
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -90,6 +92,7 @@ class EpisodeBuffer:
     label: Hashable
     initial_reward: float
     previous: PolicyStep
+    group_id: int = 0
 
     def __post_init__(self) -> None:
         self.observations: list[Any] = []
@@ -145,6 +148,7 @@ class EpisodeBuffer:
             self._return,
             self._length,
             self.label,
+            self.group_id,
         )
         self.previous, self.policy_steps, self.rewards = steps[-1], self.policy_steps[n:], []
         self.observations, self.masks = self.observations[n:], self.masks[n:]

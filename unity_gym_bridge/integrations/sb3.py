@@ -37,7 +37,7 @@ with needs_extra("sb3"):
 __all__ = ["StatsCallback", "UnityVecEnv", "as_policy", "make"]
 
 _MIN_IMAGE_SIDE = 36  # what the three convolutions of the default CNN need
-_INFO_KEYS = ("acting", "group_reward", "initial_reward", "restarted")
+_INFO_KEYS = ("acting", "group_id", "group_reward", "initial_reward", "restarted")
 _ACTION_SPACES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(
         ("PPO", "A2C", "TRPO", "RecurrentPPO"), (spaces.Box, spaces.Discrete, spaces.MultiDiscrete)

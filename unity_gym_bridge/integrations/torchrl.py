@@ -27,6 +27,7 @@ _RESERVED_KEYS = ("shape", "device", "dtype", "space")  # a Composite refuses th
 _INFO_TYPES = {
     "acting": torch.bool,
     "restarted": torch.bool,
+    "group_id": torch.int64,
     "group_reward": torch.float32,
     "initial_reward": torch.float32,
 }
@@ -77,7 +78,9 @@ class UnityTorchRLEnv(EnvBase, ViewMembers):
         observed = rename_sensors(observed, self.sensor_keys)
         shown = Composite(observation=_spec(observed))
         for key, dtype in _INFO_TYPES.items():
-            shown[key] = Binary(1, dtype=dtype) if dtype is torch.bool else Unbounded((1,))
+            shown[key] = (
+                Binary(1, dtype=dtype) if dtype is torch.bool else Unbounded((1,), dtype=dtype)
+            )
         choices = sum(view.behavior_specs[view.behavior].actions.discrete_branches)
         if choices:
             space = view.single_action_space

@@ -123,8 +123,10 @@ class SlotTable:
         self.running[rows] = self.asking[rows] = batch.truncated is None
         return rows
 
-    def clear(self, rows: slice = slice(None)) -> None:
-        """Forget these rows, as Unity starts again."""
+    def clear(self, rows: IntArray | slice = slice(None)) -> None:
+        """Make these rows as if they had never been seen."""
+        if not isinstance(rows, slice) and not len(rows):
+            return
         for table in (*self._own_obs(), self.group_id, self.running, self.asking):
             table[rows] = 0
         if self.allowed is not None:

@@ -16,7 +16,6 @@ from __future__ import annotations
 import enum
 import time
 from collections.abc import Iterable, Sequence
-from typing import NoReturn
 
 from gymnasium.error import ResetNeeded
 
@@ -271,12 +270,6 @@ class Engine:
         self._status = _Status.CLOSED
         stop_all(self._players, then=self.game.build.close)
         registry.unregister(self)
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError(
-            "An open Unity env cannot be pickled or copied, as it owns a running player. Pass a "
-            "function that opens one instead, such as `lambda: ugb.make(build)`."
-        )
 
     def _require_open(self) -> None:
         if self.closed:

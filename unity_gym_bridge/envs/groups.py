@@ -1,0 +1,317 @@
+"""`make_groups`: each group of a behavior as a row of a `gymnasium.vector.VectorEnv`."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space
+from typing_extensions import Unpack
+
+from unity_gym_bridge.core.arguments import check_count
+from unity_gym_bridge.core.arrays import Array, BoolArray, IntArray, Observation
+from unity_gym_bridge.core.errors import SceneMismatchError
+from unity_gym_bridge.envs.nested import take
+from unity_gym_bridge.envs.rounds import GroupReward, Round, check_max_steps
+from unity_gym_bridge.envs.vector import VectorStep, VectorView, with_valid_rows
+from unity_gym_bridge.envs.view import ViewOptions, reset_parameters
+from unity_gym_bridge.runtime.batch import Answer, Batch, SlotTable
+from unity_gym_bridge.runtime.builds import BuildLike
+from unity_gym_bridge.runtime.engine import Until
+from unity_gym_bridge.runtime.options import takes
+from unity_gym_bridge.runtime.selection import Selection
+
+
+@takes(ViewOptions)
+def make_groups(
+    build: BuildLike,
+    *,
+    players: int = 1,
+    behavior: str | None = None,
+    groups: int | None = None,
+    members: int | None = None,
+    max_steps: int | None = None,
+    **options: Unpack[ViewOptions],
+) -> UnityGroupsEnv:
+    """Launch a build as a Gymnasium vector environment in which a row is a team, for a round.
+
+    Args:
+        build: The path of a Unity build, "editor", "mock:NAME" or a mock scene.
+        players: How many copies of the build to run side by side.
+        behavior: Whose groups to control, if the scene has several. Opponents are `others`.
+        groups: Rows per player. By default as many as `spec` says, or as ask at first.
+        members: Places in a row. By default those of the largest group, found likewise.
+        max_steps: Truncate a round after this many steps. Unity goes on into the next.
+        **options
+
+    Example:
+        >>> with make_groups("mock:ball", players=2, max_steps=50) as envs:
+        ...     obs, info = envs.reset(seed=0)
+        ...     obs, rewards, terminated, truncated, info = envs.step(envs.action_space.sample())
+        >>> obs.shape, rewards.shape, info["alive"].shape
+        ((2, 12, 4), (2,), (2, 12))
+    """
+    sizes: dict[str, Any] = {"groups": groups, "members": members, "max_steps": max_steps}
+    return UnityGroupsEnv(build, players=players, behavior=behavior, **sizes, **options)
+
+
+class UnityGroupsEnv(VectorView):
+    """One row for each group of each player. Agents without a group are one group a player.
+
+    Observations and actions are (rows, members, ...). A row's reward is its group's, counted once,
+    plus its members' own. Rows end on their own, in same-step mode.
+
+    Attributes:
+        groups: Rows per player.
+        members: Places in a row.
+        member_observation_space: For one agent.
+        member_action_space: Likewise.
+        single_state_space: For one row of `state`.
+    """
+
+    _counts_group_reward_once = True
+
+    def __init__(
+        self,
+        build: BuildLike,
+        *,
+        players: int = 1,
+        behavior: str | None = None,
+        groups: int | None = None,
+        members: int | None = None,
+        max_steps: int | None = None,
+        **options: Unpack[ViewOptions],
+    ) -> None:
+        self.autoreset_mode, max_steps = AutoresetMode.SAME_STEP, check_max_steps(max_steps)
+        options["group_reward"] = "add"  # it is part of a row's reward, whatever was asked
+        with self._opening(build, Selection(behavior, single=True), players, options):
+            engine, self._behavior = self._engine, self.behavior
+            self._own_spaces = own = self._spaces(self._behavior)
+            seen_groups, seen_members = self._measure()
+            self.groups = seen_groups if groups is None else check_count("groups", groups)
+            self.members = seen_members if members is None else check_count("members", members)
+            self._table = SlotTable(engine.game, self._behavior)
+            self._table.reserve(self.groups * self.members, engine.n_players)
+            self.member_observation_space = own.observation_space
+            self.member_action_space = own.action_space
+            self._set_spaces(
+                self.groups * engine.n_players,
+                batch_space(own.observation_space, self.members),
+                batch_space(own.action_space, self.members),
+            )
+            size = self.members * (spaces.flatdim(own.observation_space) + 1)
+            self.single_state_space = spaces.Box(-np.inf, np.inf, (size,), np.float32)
+            self.state_space = batch_space(self.single_state_space, self.num_envs)
+            rows = range(self.num_envs)
+            self._rounds = [Round(self.members, max_steps, engine.game.notices) for _ in rows]
+        self._shape = self.num_envs, self.members
+        self._places = _Places(self._behavior, engine.n_players, self.groups, self.members)
+        self._group_rewards: dict[int, GroupReward] = defaultdict(GroupReward)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        """Begin a round in every row. Seeds and parameters work as in `make_vec`."""
+        if options and not np.all(options.get("reset_mask", True)):
+            raise ValueError("Unity cannot reset single groups, and rows begin anew by themselves.")
+        self._engine.reset(seed, reset_parameters(options))
+        super().reset(seed=None if seed is None else int(seed))
+        self._table.clear()
+        self._group_rewards.clear()
+        for one in self._rounds:
+            one.begin()
+        self._started = True
+        obs, *_, info = self._receive()
+        return obs, info
+
+    def step(self, actions: Any) -> VectorStep:
+        """Act for the members whose `info["acting"]` is true, and run to the next decision."""
+        self._require_started()
+        used = np.flatnonzero(self._table.asking)
+        checked = self._own_spaces.decode(actions, self._shape, self._table.allowed, used)
+        owners = used // (self.groups * self.members)
+        answers = [
+            Answer(player, self._behavior, self._places.slots[used[own]], checked.select(own))
+            for player in range(self._engine.n_players)
+            if (own := owners == player).any()
+        ]
+        self._engine.send(answers, ignored=len(self._table.asking) - len(used))
+        return self._receive()
+
+    def state(self) -> Array:
+        """For each row, its members' flattened observations and then 1 for each that is alive."""
+        # The order within a member is that of gymnasium.spaces.flatten.
+        sensors = [sensor.reshape(*self._shape, -1) for sensor in self._table.obs]
+        members = np.concatenate([np.zeros((*self._shape, 0)), *sensors], axis=2)
+        parts = members.reshape(self.num_envs, -1), self._alive()
+        return np.concatenate(parts, axis=1, dtype=np.float32)
+
+    def render(self) -> tuple[Any, ...] | None:
+        """In `rgb_array` mode, for each row the frame of its first living member."""
+        if self.render_mode != "rgb_array":
+            return None
+        places = np.arange(self.num_envs) * self.members + self._alive().argmax(axis=1)
+        return tuple(self._own_spaces.frame(self._table.obs, place) for place in places)
+
+    def _measure(self) -> tuple[int, int]:
+        """The most groups in a player, and the most members in a group."""
+        self._engine.commit(batches := self._engine.recv(Until.DECISION))
+        sizes = [Counter(batch.group_id.tolist()) for batch in batches]
+        groups, members = max(map(len, sizes)), max(max(own.values()) for own in sizes)
+        spec = self._settings.spec
+        if spec and spec.groups and self._behavior in spec.groups:
+            declared = spec.groups[self._behavior]
+            return max(groups, declared[0]), max(members, declared[1])
+        if all(own.keys() == {0} for own in sizes):
+            members = max(members, self._declared_agents(self._behavior))
+        return groups, members
+
+    def _alive(self) -> BoolArray:
+        return self._table.running.reshape(self._shape).copy()
+
+    def _in_a_round(self) -> BoolArray:
+        return np.asarray(self._alive().any(axis=1))
+
+    def _receive(self) -> VectorStep:
+        batches, table, n = self._engine.recv(Until.DECISION), self._table, self.num_envs
+        table.clear(np.flatnonzero(~table.running))  # a last observation shows only once
+        table.asking[:] = False
+        earned = {
+            "member_rewards": np.zeros(self._shape),
+            "group_reward": np.zeros(n),
+            "initial_reward": np.zeros(n),
+            "restarted": np.zeros(n, np.bool_),
+        }
+        playing = self._in_a_round()
+        for batch in batches:
+            if batch.truncated is not None:
+                self._take(batch, self._places.of(batch), earned)
+        over = playing & ~self._in_a_round()
+        truncated = over & [one.truncated for one in self._rounds]
+        terminated = over & ~truncated
+        final = self._show(earned, over) if over.any() else None
+        table.clear(np.flatnonzero(over.repeat(self.members)))
+        for batch in batches:
+            if batch.truncated is None:
+                self._take(batch, self._places.assign(batch, table.running), earned)
+        for row in np.flatnonzero(playing & ~over):
+            truncated[row] = self._rounds[row].is_out_of_time()
+        obs, info = self._show(earned, np.ones(n, np.bool_))
+        if (ended := terminated | truncated).any():
+            self._add_final(info, ended, self._show(earned, ended), final, over)
+        self._engine.commit()
+        reward = earned["group_reward"] + earned["member_rewards"].sum(axis=1)
+        return obs, reward, terminated, truncated, info
+
+    def _take(self, batch: Batch, places: IntArray, earned: dict[str, Any]) -> None:
+        self._table.update(batch._replace(slots=places, in_order=False))
+        rows = places // self.members
+        earned["member_rewards"][rows, places % self.members] += batch.reward
+        np.add.at(earned["initial_reward"], rows, batch.initial_reward)
+        earned["restarted"][rows] |= batch.restarted
+        reports: dict[int, list[tuple[Hashable, float]]] = defaultdict(list)
+        for index, (row, place) in enumerate(zip(rows.tolist(), places.tolist(), strict=True)):
+            reports[row].append((place, float(batch.group_reward[index])))
+            if batch.truncated is not None:
+                self._rounds[row].note_end(batch.message, bool(batch.truncated[index]))
+        for row, own in reports.items():
+            reward, initial = self._group_rewards[row].take(own, ended=batch.truncated is not None)
+            earned["group_reward"][row] += reward
+            earned["initial_reward"][row] += initial
+
+    def _show(self, earned: dict[str, Any], valid: BoolArray) -> tuple[Observation, dict[str, Any]]:
+        table, shape = self._table, self._shape
+        info = {key: values.copy() for key, values in earned.items()}
+        info.update(
+            alive=self._alive(),
+            acting=table.asking.reshape(shape).copy(),
+            group_id=self._places.group_ids.clip(0),
+        )
+        if (mask := self._own_spaces.batch_mask(table.allowed)) is not None:
+            info["action_mask"] = mask.reshape(*shape, -1)
+        sensors = [sensor.reshape(*shape, *sensor.shape[1:]).copy() for sensor in table.obs]
+        return self._own_spaces.pack(sensors, shape), with_valid_rows(info, valid)
+
+    def _add_final(
+        self,
+        info: dict[str, Any],
+        ended: BoolArray,
+        now: tuple[Observation, dict[str, Any]],
+        at_the_end: tuple[Observation, dict[str, Any]] | None,
+        over: BoolArray,
+    ) -> None:
+        """A round that is `over` ended before the decisions came; one that ran out of time, now."""
+        final_obs, final_info = np.full(self.num_envs, None, object), now[1]
+        for row in np.flatnonzero(ended):
+            obs, own = at_the_end if at_the_end and over[row] else now
+            final_obs[row] = take(obs, row)
+            for key, values in own.items():
+                final_info[key][row] = values[row]
+            self._rounds[row].begin()
+        info.update(
+            final_obs=final_obs, _final_obs=ended.copy(), final_info=final_info, _final_info=ended
+        )
+
+
+class _Places:
+    """Gives each group a row, and each member a place in it: `row * members + member`.
+
+    Attributes:
+        group_ids: For each row, Unity's id of its latest group; -1 if it has had none.
+        slots: For each place, the slot of its latest member; -1 if it has had none.
+    """
+
+    def __init__(self, behavior: str, players: int, groups: int, members: int) -> None:
+        self._behavior, self._groups, self._members = behavior, groups, members
+        self.group_ids = np.full(players * groups, -1, np.int32)
+        self.slots = np.full(players * groups * members, -1, np.intp)
+        self._place_of: dict[tuple[int, int], int] = {}
+
+    def of(self, batch: Batch) -> IntArray:
+        return np.array([self._place_of[batch.player, slot] for slot in batch.slots.tolist()])
+
+    def assign(self, batch: Batch, running: BoolArray) -> IntArray:
+        """The places of some decisions. A newcomer gets its slot's old place back if it can."""
+        taken, unplaced = running.copy(), []
+        newcomers = sorted(
+            zip(batch.slots[~batch.acted], batch.group_id[~batch.acted], strict=True)
+        )
+        rows = self._rows(batch, sorted({group for _, group in newcomers}), taken)
+        for slot, group in newcomers:
+            place = self._place_of.get((batch.player, slot), -1)
+            if place // self._members == rows[group] and self.slots[place] == slot:
+                taken[place] = True
+            else:
+                unplaced.append((slot, group))
+        for slot, group in unplaced:
+            places = range(rows[group] * self._members, (rows[group] + 1) * self._members)
+            if not (free := [place for place in places if not taken[place]]):
+                raise SceneMismatchError(
+                    f"A group of {self._behavior!r} now has more than {self._members} members. "
+                    "Open the env with a larger members=, or with spec=ugb.inspect(build)."
+                )
+            place = min(free, key=lambda place: self.slots[place] >= 0)
+            self._place_of[batch.player, slot], self.slots[place], taken[place] = place, slot, True
+        return self.of(batch)
+
+    def _rows(self, batch: Batch, groups: list[int], taken: BoolArray) -> dict[int, int]:
+        """A new id takes an unused row, or that of a group which is gone, as after a reload."""
+        own = range(batch.player * self._groups, (batch.player + 1) * self._groups)
+        rows = {self.group_ids[row]: row for row in own}
+        busy = np.asarray(taken.reshape(-1, self._members).any(axis=1))
+        free = [row for row in own if not (busy[row] or self.group_ids[row] in groups)]
+        free.sort(key=lambda row: self.group_ids[row])
+        for group in groups:
+            if group not in rows:
+                if not free:
+                    raise SceneMismatchError(
+                        f"{self._behavior!r} now has more than {self._groups} groups in a player. "
+                        "Open the env with a larger groups=, or with spec=ugb.inspect(build)."
+                    )
+                rows[group] = free.pop(0)
+                self.group_ids[rows[group]] = group
+        return rows

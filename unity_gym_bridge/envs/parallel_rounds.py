@@ -1,0 +1,139 @@
+"""`make_parallel(episodes="rounds")`: every agent in every step, and all end together."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from unity_gym_bridge.core.arrays import Array, Observation
+from unity_gym_bridge.core.errors import SceneMismatchError
+from unity_gym_bridge.envs.parallel import ParallelStep, UnityParallelEnv
+from unity_gym_bridge.envs.rounds import GroupReward, Round, check_max_steps
+from unity_gym_bridge.envs.view import reset_parameters
+from unity_gym_bridge.runtime.batch import Batch, SlotTable
+from unity_gym_bridge.runtime.builds import BuildLike
+from unity_gym_bridge.runtime.engine import Scope, Until
+
+
+class UnityRoundsEnv(UnityParallelEnv):
+    """An episode is a round of all controlled agents. The dead stay in it, and observe zeros."""
+
+    _counts_group_reward_once = True
+
+    def __init__(self, build: BuildLike, *, max_steps: int | None = None, **options: Any) -> None:
+        self._group_of: dict[str, int] = {}  # which lasts through an agent's death
+        self._groups: dict[int, GroupReward] = defaultdict(GroupReward)
+        max_steps = check_max_steps(max_steps)
+        super().__init__(build, **options)
+        self._round = Round(len(self.possible_agents), max_steps, self._engine.game.notices)
+        self._names = {place: agent for agent, place in self._places.items()}
+
+    @property
+    def state_space(self) -> spaces.Box:
+        """The space of `state`."""
+        size = super().state_space.shape[0] + len(self.possible_agents)
+        return spaces.Box(-np.inf, np.inf, (size,), np.float32)
+
+    def state(self) -> Array:
+        """Each agent's observation, flattened, and then 1 for each that is alive, as float32."""
+        parts: list[Any] = [
+            spaces.flatten(space, self._observe(agent))
+            for agent, space in self.observation_spaces.items()
+        ]
+        alive = list(map(self._is_alive, self.possible_agents))
+        return np.concatenate([*parts, alive], dtype=np.float32)
+
+    def reset(
+        self, seed: int | None = None, options: Mapping[str, Any] | None = None
+    ) -> tuple[dict[str, Observation], dict[str, dict[str, Any]]]:
+        """Begin a round. After the last one's end, this carries on without resetting Unity."""
+        scope = Scope.CARRY_ON if self._over else Scope.NEW_EPISODES
+        if self._engine.reset(seed, reset_parameters(options), scope)[0] or not self._over:
+            self._groups.clear()
+            for table in self._tables.values():
+                table.clear()
+        self._over = False
+        self._round.begin()
+        batches = self._engine.recv(Until.DECISION)
+        self._hide_the_dead()
+        obs, _, infos = self._show(batches)
+        self.agents = list(self.possible_agents)
+        self._engine.commit()
+        return obs, infos
+
+    def step(self, actions: Mapping[str, Any]) -> ParallelStep:
+        """Act for every agent whose `info["acting"]` is true. Other agents' actions are ignored."""
+        self._require_episode()
+        self._send(actions)
+        batches = self._engine.recv(Until.ALL_ENDED)
+        self._hide_the_dead()
+        for table in self._tables.values():
+            table.asking[:] = False
+        ends = [batch for batch in batches if batch.truncated is not None]
+        running = sum(np.count_nonzero(table.running) for table in self._tables.values())
+        is_over = running == sum(len(batch.slots) for batch in ends)
+        obs, rewards, infos = self._show(ends if is_over else batches)
+        truncated = self._round.truncated if is_over else self._round.is_out_of_time()
+        if is_over or truncated:
+            self._over, self.agents = True, []
+        self._engine.commit(batch for batch in batches if is_over and batch.truncated is None)
+        terminated = is_over and not truncated
+        return obs, rewards, dict.fromkeys(obs, terminated), dict.fromkeys(obs, truncated), infos
+
+    def _table(self, behavior: str, slots: int) -> SlotTable:
+        known = len(self._tables[behavior].running) if behavior in self._tables else 0
+        if self._names and slots > known:
+            fix = f"agents={slots} or more, or " if known else ""
+            raise SceneMismatchError(
+                f"{behavior!r} now has {slots} agents, and {known} were known at the start. A "
+                f"round needs them all in advance: open the env with {fix}spec=ugb.inspect(build)."
+            )
+        return super()._table(behavior, slots)
+
+    def _is_alive(self, agent: str) -> bool:
+        behavior, slot = self._places[agent]
+        return bool(self._tables[behavior].running[slot])
+
+    def _hide_the_dead(self) -> None:
+        for table in self._tables.values():
+            table.clear(np.flatnonzero(~table.running))
+
+    def _show(
+        self, batches: list[Batch]
+    ) -> tuple[dict[str, Observation], dict[str, float], dict[str, dict[str, Any]]]:
+        rewards, initial = dict.fromkeys(self._places, 0.0), dict.fromkeys(self._places, 0.0)
+        reports: dict[tuple[int, bool, int], list[tuple[Hashable, float]]] = defaultdict(list)
+        for batch in batches:
+            self._table(batch.behavior, batch.n_slots).update(batch)
+            for row, slot in enumerate(batch.slots.tolist()):
+                agent = self._names[batch.behavior, slot]
+                rewards[agent] += float(batch.reward[row])
+                initial[agent] += float(batch.initial_reward[row])
+                if batch.truncated is not None:
+                    self._round.note_end(batch.message, bool(batch.truncated[row]))
+                elif not (batch.acted[row] and self._group_of[agent]):
+                    self._group_of[agent] = int(batch.group_id[row])
+                if group := self._group_of[agent]:
+                    key = batch.message, batch.truncated is None, group
+                    reports[key].append((agent, float(batch.group_reward[row])))
+        shares: dict[int, Array] = defaultdict(lambda: np.zeros(2))
+        for (_, asked, group), own in sorted(reports.items()):
+            shares[group] += self._groups[group].take(own, ended=not asked)
+        infos = {}
+        for agent, (behavior, slot) in self._places.items():
+            share, initial_share = shares[group := self._group_of.get(agent, 0)].tolist()
+            if self._adds_group_reward:
+                rewards[agent] += share
+                initial[agent] += initial_share
+            infos[agent] = self._info(agent, acting=bool(self._tables[behavior].asking[slot])) | {
+                "alive": self._is_alive(agent),
+                "group_id": group,
+                "group_reward": share + initial_share,
+                "initial_reward": initial[agent],
+                "restarted": any(batch.restarted for batch in batches),
+            }
+        return {agent: self._observe(agent) for agent in infos}, rewards, infos

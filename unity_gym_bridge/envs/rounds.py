@@ -1,0 +1,107 @@
+"""What the two views of team games share: when a round ends, and what its group has earned.
+
+Unity sends a group id with each record, but no end of a round. A round ends in the message that
+closes the last running episode of its agents; one that dies and returns before that is in the same
+round. Ends come first, so a wipe-out ends a round even if the game plays on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+
+from unity_gym_bridge.core.arguments import check_count
+from unity_gym_bridge.core.errors import Notices
+
+# Past either of these, a round looks as if it will never end.
+_LONG_ROUND_STEPS = 5_000
+_LONG_ROUND_DEATHS_PER_MEMBER = 10
+
+
+def check_max_steps(max_steps: int | None) -> int | None:
+    return None if max_steps is None else check_count("max_steps", max_steps)
+
+
+class Round:
+    """The running round of some agents.
+
+    Attributes:
+        truncated: Whether every end in the latest message that had any was a truncation.
+    """
+
+    def __init__(self, members: int, max_steps: int | None, notices: Notices) -> None:
+        self._members, self._notices = members, notices
+        self._max_steps = max_steps
+        self.begin()
+
+    def begin(self) -> None:
+        self._steps = self._deaths = 0
+        self._message, self.truncated = -1, False
+
+    def note_end(self, message: int, truncated: bool) -> None:
+        self.truncated = truncated and (self.truncated or message != self._message)
+        self._message = message
+        self._deaths += 1
+
+    def is_out_of_time(self) -> bool:
+        """Count a step that has not ended the round, and say whether `max_steps` is reached."""
+        self._steps += 1
+        if self._max_steps is not None:
+            return self._steps >= self._max_steps
+        if (
+            self._steps > _LONG_ROUND_STEPS
+            or self._deaths > _LONG_ROUND_DEATHS_PER_MEMBER * self._members
+        ):
+            self._notices.warn_once(
+                "long round",
+                f"A round has lasted {self._steps:,} steps, in which its {self._members} agents "
+                f"ended {self._deaths:,} episodes, but never all at once. If it has no end, pass "
+                "max_steps= to cut it into episodes. Agents that have nothing to do with each "
+                "other are better served by make_vec().",
+            )
+        return False
+
+
+class GroupReward:
+    """Counts one group's reward once, though every member reports it, each at its own time.
+
+    A report is the sum since that member's last one, so what is new in it is what exceeds the
+    amount counted meanwhile. That amount is in doubt for a member that joined between its
+    team-mates' reports. It is passed over until it reports together with one of them, or a stretch
+    without reward clears the doubt, or nobody else is left.
+    """
+
+    def __init__(self) -> None:
+        self._counted: dict[Hashable, float] = {}  # for each running member, since its last report
+        self._in_doubt: set[Hashable] = set()
+
+    def take(
+        self, reports: Iterable[tuple[Hashable, float]], *, ended: bool
+    ) -> tuple[float, float]:
+        """Read the terminals of one message, in Unity's order, or its decisions.
+
+        Returns:
+            What is newly counted, as reward and as initial reward. It is the second if no member
+            was running, so that it follows no action.
+        """
+        counted, reported = self._counted, dict(reports)
+        known = [member for member in reported if member in counted]
+        usable = [member for member in known if member not in self._in_doubt]
+        if len(self._in_doubt) == len(counted):
+            usable = known
+        # Of several terminals the last is the latest, so it has missed nothing.
+        reward = reported[usable[-1]] - counted[usable[-1]] if usable else 0.0
+        initial = 0.0 if counted else max(reported.values(), key=abs)
+        if usable or not counted or ended:
+            self._in_doubt -= reported.keys()
+        else:
+            self._in_doubt |= reported.keys()
+        for member in counted:
+            counted[member] += reward
+            if usable and not counted[member]:
+                self._in_doubt.discard(member)
+        for member in reported:
+            if ended:
+                counted.pop(member, None)
+            else:
+                counted[member] = 0.0
+        return reward, initial
