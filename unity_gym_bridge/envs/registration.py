@@ -16,6 +16,7 @@ MOCK_IDS: dict[str, dict[str, Any]] = {
     "Ball": {},
     "Cliffwalk": {},
     "Cue": {},
+    "Dragon": {},
     "Goals": {},
     "Grid": {},
     "Line": {},

@@ -8,6 +8,7 @@ from unity_gym_bridge.mock.scene import Scene
 from unity_gym_bridge.mock.scenes.ball import Ball
 from unity_gym_bridge.mock.scenes.cliffwalk import Cliffwalk
 from unity_gym_bridge.mock.scenes.cue import Cue
+from unity_gym_bridge.mock.scenes.dragon import Dragon
 from unity_gym_bridge.mock.scenes.goals import Goals
 from unity_gym_bridge.mock.scenes.grid import Grid
 from unity_gym_bridge.mock.scenes.line import Line
@@ -27,6 +28,7 @@ SCENES: dict[str, type[Scene]] = {
     "tictactoe": TicTacToe,
     "cliffwalk": Cliffwalk,
     "cue": Cue,
+    "dragon": Dragon,
 }
 
 
