@@ -6,7 +6,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import unity_gym_bridge as ugb
-from tests.support.drivers import play_aec, play_parallel, play_pool, play_single, play_vector
+from tests.support.drivers import (
+    play_aec,
+    play_groups,
+    play_parallel,
+    play_pool,
+    play_rounds,
+    play_single,
+    play_vector,
+)
 from tests.support.ledger import Generated, Ledger, Tape, generated_scenes
 
 pytestmark = pytest.mark.filterwarnings("ignore::unity_gym_bridge.UnityWarning")
@@ -72,6 +80,29 @@ def test_pettingzoo_loses_no_transition(view, scene, seed, resets, behavior):
         tape = Tape(scene.stale_terminals)
         play(env, tape, STEPS, scene.has_ended, resets)
         check(env, scene, tape, everyone=behavior is None)
+
+
+@settings(max_examples=60)
+@given(any_teams, seeds, reset_steps, st.integers(0, 3), st.sampled_from([None, 7]))
+def test_rounds_conserve_every_action_and_reward(scene, seed, resets, groups, max_steps):
+    pytest.importorskip("pettingzoo", "1.24")
+    scene.groups = groups
+    with ugb.make_parallel(scene, seed=seed, episodes="rounds", max_steps=max_steps) as env:
+        tape = Tape(scene.stale_terminals)
+        play_rounds(env, tape, STEPS, scene.has_ended, resets)
+        check(env, scene, tape, everyone=True)
+
+
+@settings(max_examples=80)
+@given(
+    generated_scenes(), seeds, reset_steps, players, st.integers(0, 3), st.sampled_from([None, 7])
+)
+def test_groups_conserve_every_action_and_reward(scene, seed, resets, players, groups, max_steps):
+    scene.groups = groups
+    with ugb.make_groups(scene, seed=seed, players=players, max_steps=max_steps) as envs:
+        tape = Tape(scene.stale_terminals)
+        play_groups(envs, tape, STEPS, scene.has_ended, resets)
+        check(envs, scene, tape, everyone=True)
 
 
 def test_the_generated_scenes_reach_every_part_of_the_law():

@@ -150,8 +150,6 @@ def test_idle_agents_take_their_first_allowed_choice():
     assert script.actions() == [[2], [1]]
 
 
-def test_an_open_env_cannot_be_pickled_but_errors_can():
-    with ugb.make("mock:line") as env, pytest.raises(TypeError, match="function that opens"):
-        pickle.dumps(env)
+def test_errors_can_be_pickled():
     error = pickle.loads(pickle.dumps(ugb.PlayerExitedError("gone", exit_code=3)))
     assert (str(error), error.exit_code) == ("gone", 3)

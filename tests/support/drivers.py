@@ -1,5 +1,7 @@
 """Plays each view as a user would, and tells a `Tape` what it delivered."""
 
+from collections import defaultdict
+
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
@@ -163,3 +165,99 @@ def play_aec(env, tape, steps, real_ends, resets=()):
         if not env.agents or step in resets:
             reset()
         tape.check_counts(env.counts)
+
+
+def play_rounds(env, tape, steps, has_ended, resets=()):
+    """Returns each finished round's rewards, initial ones included, as a dict by agent."""
+    rounds, totals = [], {}
+
+    def note(obs, rewards, infos):
+        assert list(obs) == list(infos) == env.possible_agents
+        assert env.state()[-len(obs) :].tolist() == [info["alive"] for info in infos.values()]
+        for agent, info in infos.items():
+            totals[agent] = totals.get(agent, 0) + rewards[agent] + info["initial_reward"]
+            seen = obs[agent], rewards[agent], info["initial_reward"], info["alive"], info["acting"]
+            _note_member(tape, agent, *seen, has_ended)
+
+    def reset():
+        totals.clear()
+        obs, infos = env.reset()
+        note(obs, dict.fromkeys(obs, 0), infos)
+        return infos
+
+    infos = reset()
+    for step in range(steps):
+        assert env.agents == env.possible_agents
+        actions = {a: [tape.choose(a) if infos[a]["acting"] else tape.filler()] for a in env.agents}
+        obs, rewards, terminated, truncated, infos = env.step(actions)
+        note(obs, rewards, infos)
+        (flags,) = {(terminated[agent], truncated[agent]) for agent in obs}
+        assert any(flags) == (not env.agents)
+        assert not all(flags)
+        if any(flags):
+            rounds.append(dict(totals))
+        elif step in resets:
+            tape.unity_was_reset()
+        if any(flags) or step in resets:
+            infos = reset()
+        tape.check_counts(env.counts)
+    return rounds
+
+
+def play_groups(envs, tape, steps, has_ended, resets=()):
+    """Returns each finished round's own rewards, and all group reward by (player, group id)."""
+    rounds, totals, group_rewards = [], np.zeros(envs.num_envs), defaultdict(float)
+
+    def note(row, obs, info, rewards):
+        for member, own in enumerate(obs):
+            seen = own, rewards[member], 0, info["alive"][row, member]
+            _note_member(tape, (row, member), *seen, info["acting"][row, member], has_ended)
+
+    def reset():
+        obs, info = envs.reset(options={"parameters": {}})
+        totals[:] = info["initial_reward"]
+        tape.initial += totals.sum()  # a row has it, and not its members
+        for row in range(envs.num_envs):
+            note(row, obs[row], info, np.zeros(envs.members))
+        return info
+
+    info = reset()
+    for step in range(steps):
+        actions = np.zeros((envs.num_envs, envs.members, 1))
+        for place, acting in np.ndenumerate(info["acting"]):
+            actions[place] = tape.choose(place) if acting else tape.filler()
+        obs, rewards, terminated, truncated, info = envs.step(actions)
+        assert obs in envs.observation_space
+        tape.initial += info["initial_reward"].sum()
+        assert (rewards == info["group_reward"] + info["member_rewards"].sum(axis=1)).all()
+        assert not (terminated & truncated).any()
+        for row, own in enumerate(info["member_rewards"]):
+            group_rewards[row // envs.groups, info["group_id"][row]] += info["group_reward"][row]
+            totals[row] += own.sum()
+            if terminated[row] or truncated[row]:
+                note(row, info["final_obs"][row], info["final_info"], own)
+                rounds.append(totals[row])
+                totals[row], own = 0, np.zeros_like(own)
+            totals[row] += info["initial_reward"][row]
+            note(row, obs[row], info, own)
+        if step in resets:
+            tape.unity_was_reset()
+            info = reset()
+        tape.check_counts(envs.counts)
+    return rounds, group_rewards
+
+
+def _note_member(tape, place, obs, reward, initial, alive, acting, has_ended):
+    """One member's part of a step, in a view where the dead stay."""
+    assert alive or not acting
+    if tape.is_open(place) and not alive:
+        tape.ended(place, obs, reward, None)
+    elif tape.is_open(place) and not tape.is_same_episode(place, obs):
+        tape.ended_unseen(place, reward, has_ended)
+        tape.decided(place, obs, 0, initial)
+    elif acting and (not tape.is_open(place) or tape.is_waiting(place)):
+        tape.decided(place, obs, reward, initial)
+    elif alive:
+        tape.padded(place, obs, reward)
+    else:
+        assert (np.count_nonzero(obs), reward) == (0, 0)

@@ -82,6 +82,7 @@ class Generated(Scene):
 
     periods: tuple = (1,)  # one for each body; None decides at random times
     teams: int = 1
+    groups: int = 0
     end_rate: float = 0.2
     vanish_rate: float = 0.0
 
@@ -89,7 +90,8 @@ class Generated(Scene):
         self.ledger = Ledger()
         self.tag = int(self.rng.integers(1, 2**23))
         for index, period in enumerate(self.periods):
-            body = self.add(Body(index=index, decision_period=period, team=index % self.teams))
+            group, team = self.groups and 1 + index % self.groups, index % self.teams
+            body = self.add(Body(index=index, decision_period=period, team=team, group=group))
             body.request_decision()
 
     def update(self):
@@ -176,7 +178,19 @@ class Tape:
         obs = obs.tolist()
         self._follow(place, obs, reward, initial, stale=self.stale_terminals)
         del self._last[place]
-        self.ends[_episode(obs)] = bool(truncated)
+        self.ends[_episode(obs)] = None if truncated is None else bool(truncated)
+
+    def ended_unseen(self, place, reward, has_ended):
+        """An end whose last observation the agent's next episode has replaced."""
+        before = self._last.pop(place)
+        assert has_ended(before)
+        del self._waiting[place]
+        self.transitions += 1
+        self._earn(before, reward, 0)
+        self.ends[_episode(before)] = None
+
+    def is_same_episode(self, place, obs):
+        return _episode(obs) == _episode(self._last[place])
 
     def padded(self, place, obs, reward):
         assert reward == 0
@@ -233,7 +247,7 @@ class Tape:
             assert (episode in self.ends) == (episode in ledger.ends), episode
         for episode, truncated in self.ends.items():
             total, ledger_truncated = ledger.ends[episode]
-            assert truncated == ledger_truncated
+            assert truncated == ledger_truncated or truncated is None  # a round has one flag
             assert total is None or total == self.returns[episode]
         if everyone:
             assert {key for key, done in ledger.actions.items() if done} <= self.returns.keys()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from unity_gym_bridge.core.arguments import check_count
 from unity_gym_bridge.core.arrays import Array, BoolArray, IntArray, Observation
 from unity_gym_bridge.core.errors import SceneMismatchError
 from unity_gym_bridge.envs.nested import take
-from unity_gym_bridge.envs.rounds import GroupReward, Round, check_max_steps
+from unity_gym_bridge.envs.rounds import GroupReward, Report, Round, check_max_steps
 from unity_gym_bridge.envs.vector import VectorStep, VectorView, with_valid_rows
 from unity_gym_bridge.envs.view import ViewOptions, reset_parameters
 from unity_gym_bridge.runtime.batch import Answer, Batch, SlotTable
@@ -193,16 +192,16 @@ class UnityGroupsEnv(VectorView):
         over = playing & ~self._in_a_round()
         truncated = over & [one.truncated for one in self._rounds]
         terminated = over & ~truncated
-        final = self._show(earned, over) if over.any() else None
-        table.clear(np.flatnonzero(over.repeat(self.members)))
+        final: dict[str, Any] = {}
+        self._end_rounds(over, earned, final)
         for batch in batches:
             if batch.truncated is None:
                 self._take(batch, self._places.assign(batch, table.running), earned)
         for row in np.flatnonzero(playing & ~over):
             truncated[row] = self._rounds[row].is_out_of_time()
+        self._end_rounds(truncated & ~over, earned, final)
         obs, info = self._show(earned, np.ones(n, np.bool_))
-        if (ended := terminated | truncated).any():
-            self._add_final(info, ended, self._show(earned, ended), final, over)
+        info.update(with_valid_rows(final, terminated | truncated))
         self._engine.commit()
         reward = earned["group_reward"] + earned["member_rewards"].sum(axis=1)
         return obs, reward, terminated, truncated, info
@@ -213,9 +212,9 @@ class UnityGroupsEnv(VectorView):
         earned["member_rewards"][rows, places % self.members] += batch.reward
         np.add.at(earned["initial_reward"], rows, batch.initial_reward)
         earned["restarted"][rows] |= batch.restarted
-        reports: dict[int, list[tuple[Hashable, float]]] = defaultdict(list)
+        reports: dict[int, list[Report]] = defaultdict(list)
         for index, (row, place) in enumerate(zip(rows.tolist(), places.tolist(), strict=True)):
-            reports[row].append((place, float(batch.group_reward[index])))
+            reports[row].append(Report.of(place, batch, index))
             if batch.truncated is not None:
                 self._rounds[row].note_end(batch.message, bool(batch.truncated[index]))
         for row, own in reports.items():
@@ -236,25 +235,18 @@ class UnityGroupsEnv(VectorView):
         sensors = [sensor.reshape(*shape, *sensor.shape[1:]).copy() for sensor in table.obs]
         return self._own_spaces.pack(sensors, shape), with_valid_rows(info, valid)
 
-    def _add_final(
-        self,
-        info: dict[str, Any],
-        ended: BoolArray,
-        now: tuple[Observation, dict[str, Any]],
-        at_the_end: tuple[Observation, dict[str, Any]] | None,
-        over: BoolArray,
-    ) -> None:
-        """A round that is `over` ended before the decisions came; one that ran out of time, now."""
-        final_obs, final_info = np.full(self.num_envs, None, object), now[1]
-        for row in np.flatnonzero(ended):
-            obs, own = at_the_end if at_the_end and over[row] else now
+    def _end_rounds(self, rows: BoolArray, earned: dict[str, Any], final: dict[str, Any]) -> None:
+        """Keep what these rows show now in `final`, and begin their next rounds."""
+        if not rows.any():
+            return
+        obs, info = self._show(earned, rows)
+        final_obs = final.setdefault("final_obs", np.full(self.num_envs, None, object))
+        for key, values in final.setdefault("final_info", info).items():
+            values[rows] = info[key][rows]
+        for row in np.flatnonzero(rows):
             final_obs[row] = take(obs, row)
-            for key, values in own.items():
-                final_info[key][row] = values[row]
             self._rounds[row].begin()
-        info.update(
-            final_obs=final_obs, _final_obs=ended.copy(), final_info=final_info, _final_info=ended
-        )
+        self._table.clear(np.flatnonzero(rows.repeat(self.members) & ~self._table.running))
 
 
 class _Places:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from gymnasium import spaces
 from unity_gym_bridge.core.arrays import Array, Observation
 from unity_gym_bridge.core.errors import SceneMismatchError
 from unity_gym_bridge.envs.parallel import ParallelStep, UnityParallelEnv
-from unity_gym_bridge.envs.rounds import GroupReward, Round, check_max_steps
+from unity_gym_bridge.envs.rounds import GroupReward, Report, Round, check_max_steps
 from unity_gym_bridge.envs.view import reset_parameters
 from unity_gym_bridge.runtime.batch import Batch, SlotTable
 from unity_gym_bridge.runtime.builds import BuildLike
@@ -106,7 +106,7 @@ class UnityRoundsEnv(UnityParallelEnv):
         self, batches: list[Batch]
     ) -> tuple[dict[str, Observation], dict[str, float], dict[str, dict[str, Any]]]:
         rewards, initial = dict.fromkeys(self._places, 0.0), dict.fromkeys(self._places, 0.0)
-        reports: dict[tuple[int, bool, int], list[tuple[Hashable, float]]] = defaultdict(list)
+        reports: dict[tuple[int, bool, int], list[Report]] = defaultdict(list)
         for batch in batches:
             self._table(batch.behavior, batch.n_slots).update(batch)
             for row, slot in enumerate(batch.slots.tolist()):
@@ -119,7 +119,7 @@ class UnityRoundsEnv(UnityParallelEnv):
                     self._group_of[agent] = int(batch.group_id[row])
                 if group := self._group_of[agent]:
                     key = batch.message, batch.truncated is None, group
-                    reports[key].append((agent, float(batch.group_reward[row])))
+                    reports[key].append(Report.of(agent, batch, row))
         shares: dict[int, Array] = defaultdict(lambda: np.zeros(2))
         for (_, asked, group), own in sorted(reports.items()):
             shares[group] += self._groups[group].take(own, ended=not asked)

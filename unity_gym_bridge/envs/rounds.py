@@ -7,10 +7,12 @@ round. Ends come first, so a wipe-out ends a round even if the game plays on.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
+from typing import NamedTuple
 
 from unity_gym_bridge.core.arguments import check_count
 from unity_gym_bridge.core.errors import Notices
+from unity_gym_bridge.runtime.batch import Batch
 
 # Past either of these, a round looks as if it will never end.
 _LONG_ROUND_STEPS = 5_000
@@ -61,6 +63,18 @@ class Round:
         return False
 
 
+class Report(NamedTuple):
+    """The group reward in one member's record. `identity` is as in `Batch`."""
+
+    member: Hashable
+    identity: int
+    reward: float
+
+    @classmethod
+    def of(cls, member: Hashable, batch: Batch, row: int) -> Report:
+        return cls(member, int(batch.identity[row]), float(batch.group_reward[row]))
+
+
 class GroupReward:
     """Counts one group's reward once, though every member reports it, each at its own time.
 
@@ -71,37 +85,34 @@ class GroupReward:
     """
 
     def __init__(self) -> None:
-        self._counted: dict[Hashable, float] = {}  # for each running member, since its last report
+        self._identities: dict[Hashable, int] = {}
+        self._counted: dict[Hashable, float] = {}  # for each member, since its last report
+        self._running: set[Hashable] = set()
         self._in_doubt: set[Hashable] = set()
 
-    def take(
-        self, reports: Iterable[tuple[Hashable, float]], *, ended: bool
-    ) -> tuple[float, float]:
+    def take(self, reports: list[Report], *, ended: bool) -> tuple[float, float]:
         """Read the terminals of one message, in Unity's order, or its decisions.
 
         Returns:
             What is newly counted, as reward and as initial reward. It is the second if no member
             was running, so that it follows no action.
         """
-        counted, reported = self._counted, dict(reports)
-        known = [member for member in reported if member in counted]
-        usable = [member for member in known if member not in self._in_doubt]
-        if len(self._in_doubt) == len(counted):
+        counted, follows_action = self._counted, bool(self._running)
+        known = [one for one in reports if self._identities.get(one.member) == one.identity]
+        usable = [one for one in known if one.member not in self._in_doubt]
+        if not usable and self._running <= self._in_doubt:
             usable = known
-        # Of several terminals the last is the latest, so it has missed nothing.
-        reward = reported[usable[-1]] - counted[usable[-1]] if usable else 0.0
-        initial = 0.0 if counted else max(reported.values(), key=abs)
-        if usable or not counted or ended:
-            self._in_doubt -= reported.keys()
-        else:
-            self._in_doubt |= reported.keys()
+        new = 0.0
+        if usable:  # Of several terminals the last is the latest, so it has missed nothing.
+            new = usable[-1].reward - counted[usable[-1].member]
+        elif not follows_action:
+            new = max((one.reward for one in reports), key=abs)
         for member in counted:
-            counted[member] += reward
-            if usable and not counted[member]:
-                self._in_doubt.discard(member)
-        for member in reported:
-            if ended:
-                counted.pop(member, None)
-            else:
-                counted[member] = 0.0
-        return reward, initial
+            counted[member] += new
+        if usable:
+            self._in_doubt = {member for member in self._in_doubt if counted[member]}
+        for member, identity, _ in reports:
+            self._identities[member], counted[member] = identity, 0.0
+            (self._in_doubt.discard if usable else self._in_doubt.add)(member)
+            (self._running.discard if ended else self._running.add)(member)
+        return (new, 0.0) if follows_action else (0.0, new)

@@ -178,7 +178,7 @@ class Agents:
         if n := len(slots := self.running_slots):
             obs, groups = [sensor[slots] for sensor in self._last.obs], self._last.group_id[slots]
             nothing, cut = np.zeros(n), np.ones(n, np.bool_)
-            last = BatchedStepResult(obs, nothing, cut, cut, slots, None, groups)
+            last = BatchedStepResult(obs, nothing, cut, cut, np.full(n, -1), None, groups)
             batch = self._batch(last, message, nothing, np.arange(n), slots, ~cut, ended=True)
             self.pending.append(batch._replace(restarted=True))
         self.sanitizer = AgentSanitizer()
@@ -247,6 +247,7 @@ class Agents:
             initial,
             own(result.group_reward),
             own(result.group_id),
+            own(result.agent_id),
             own(result.max_step) if ended else None,
         )
 

@@ -28,6 +28,7 @@ class Batch(NamedTuple):
             without discrete actions.
         acted: Whether the row follows one of the caller's actions. What Unity paid is then in
             `reward`, and otherwise in `initial_reward`.
+        identity: Stays the same from one episode to the next, unless the agent left the game.
         truncated: Whether each episode was cut short. None for decisions.
     """
 
@@ -45,6 +46,7 @@ class Batch(NamedTuple):
     initial_reward: Array
     group_reward: Array
     group_id: IntArray
+    identity: IntArray
     truncated: BoolArray | None
 
     def rows(self, offset: int = 0) -> IntArray | slice:
