@@ -75,6 +75,7 @@ with env:
         seed=args.seed,
         tensorboard_log=str(args.out),
     )
+    sb3.exact(model)  # in case agents decide at different times
     progress = Progress()
     model.learn(args.steps, callback=[progress, sb3.StatsCallback()])
 

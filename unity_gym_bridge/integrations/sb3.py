@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import os
 import time
@@ -21,7 +22,8 @@ from unity_gym_bridge.envs.members import ViewMembers
 from unity_gym_bridge.envs.spaces import rename_sensors, sensor_keys
 from unity_gym_bridge.envs.tally import EpisodeTally
 from unity_gym_bridge.envs.vector import UnityVectorEnv
-from unity_gym_bridge.envs.view import ViewOptions
+from unity_gym_bridge.envs.view import ViewOptions, advise_on_padding
+from unity_gym_bridge.integrations.sb3_exact import exact
 from unity_gym_bridge.protocol.statistics import Stat
 from unity_gym_bridge.runtime.builds import BuildLike
 from unity_gym_bridge.runtime.options import takes
@@ -34,7 +36,7 @@ with needs_extra("sb3"):
     from stable_baselines3.common.vec_env import VecEnv
     from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
-__all__ = ["StatsCallback", "UnityVecEnv", "as_policy", "make"]
+__all__ = ["StatsCallback", "UnityVecEnv", "as_policy", "exact", "make"]
 
 _MIN_IMAGE_SIDE = 36  # what the three convolutions of the default CNN need
 _INFO_KEYS = ("acting", "group_id", "group_reward", "initial_reward", "restarted")
@@ -73,7 +75,7 @@ def make(
         players: As for `make_vec`.
         behavior: As for `make_vec`.
         agents: As for `make_vec`.
-        uneven: As for `make_vec`. SB3 learns from a padded step as from any other.
+        uneven: As for `make_vec`. SB3 learns from padded steps too, unless the model is `exact`.
         **options
 
     Raises:
@@ -105,6 +107,8 @@ class UnityVecEnv(ViewMembers, VecEnv):  # type: ignore[misc]
         view: The `make_vec` environment underneath. SB3's wrappers pass this attribute through.
         sensor_keys: For each key of the view's `Dict` observation, the key that SB3 sees. They
             differ where PyTorch would refuse the name for a module.
+        acting: Which rows asked for a decision in the last step or reset.
+        ended: Which rows' episodes ended in it.
     """
 
     view: UnityVectorEnv
@@ -119,6 +123,9 @@ class UnityVecEnv(ViewMembers, VecEnv):  # type: ignore[misc]
         self.metadata["render_fps"] = view.metadata["render_fps"]
         self._masks: Array | None = None
         self._actions: Any = None
+        self.acting: Array = np.zeros(self.num_envs, np.bool_)
+        self.ended: Array = np.zeros(self.num_envs, np.bool_)
+        advise_on_padding(view, "Call sb3.exact(model) before learn() to leave them out.")
         self._tally = EpisodeTally(self.num_envs)
         self._opened_at = time.time()
         self._writer = None
@@ -137,7 +144,7 @@ class UnityVecEnv(ViewMembers, VecEnv):  # type: ignore[misc]
         self._reset_seeds()
         self._reset_options()
         self._tally.end(slice(None))
-        self.reset_infos = self._take_info(info)
+        self.reset_infos, self.ended = self._take_info(info), np.zeros(self.num_envs, np.bool_)
         return rename_sensors(obs, self.sensor_keys)
 
     def step_async(self, actions: Array) -> None:
@@ -145,7 +152,7 @@ class UnityVecEnv(ViewMembers, VecEnv):  # type: ignore[misc]
 
     def step_wait(self) -> VecEnvStepReturn:
         obs, rewards, terminated, truncated, info = self.view.step(self._actions)
-        dones = terminated | truncated
+        self.ended = dones = terminated | truncated
         self._tally.add(slice(None), rewards)
         # Close the old episodes first: this step's initial reward belongs to the new ones.
         episodes = {row: self._close_episode(row) for row in np.flatnonzero(dones).tolist()}
@@ -197,7 +204,7 @@ class UnityVecEnv(ViewMembers, VecEnv):  # type: ignore[misc]
         return [wrapper_class is Monitor for _ in self._get_indices(indices)]
 
     def _take_info(self, info: dict[str, Any]) -> list[dict[str, Any]]:
-        self._masks = info.get("action_mask")
+        self._masks, self.acting = info.get("action_mask"), info["acting"]
         self._tally.add(slice(None), info["initial_reward"], decisions=info["acting"])
         columns = [info[key].tolist() for key in _INFO_KEYS]
         return [dict(zip(_INFO_KEYS, row, strict=True)) for row in zip(*columns, strict=True)]
@@ -259,24 +266,48 @@ def as_policy(
     """A model as the `policy(obs, mask)` that `evaluate` and `others=` take.
 
     It applies the masks for `MaskablePPO`, and the model's `VecNormalize` if it has one. For
-    hybrid actions, open the env that calls it with `flatten_actions=True`.
+    hybrid actions, open the env that calls it with `flatten_actions=True`. It follows the model
+    as it learns; `copy.deepcopy` of it keeps the weights and statistics of that moment.
     """
     if hasattr(model.policy, "lstm_actor"):
         raise ValueError(
             "as_policy() would lose a recurrent model's memory between steps. Write an object "
             "with act(obs, mask, slots, first) that keeps the state of each slot."
         )
-    takes_masks = "action_masks" in inspect.signature(model.predict).parameters
+    return _ModelPolicy(model, deterministic)
 
-    def policy(obs: Observation, mask: Array | None = None) -> Array:
+
+class _ModelPolicy:
+    def __init__(self, model: BaseAlgorithm, deterministic: bool, frozen: bool = False) -> None:
+        self._model, self._deterministic, self._frozen = model, deterministic, frozen
+        self._takes_masks = "action_masks" in inspect.signature(model.predict).parameters
+
+    def __call__(self, obs: Observation, mask: Array | None = None) -> Array:
         if isinstance(obs, dict):
             obs = rename_sensors(obs, _module_names(obs))
-        if (normalizer := model.get_vec_normalize_env()) is not None:
+        if (normalizer := self._model.get_vec_normalize_env()) is not None:
             obs = normalizer.normalize_obs(obs)
-        masks: dict[str, Any] = {"action_masks": mask} if takes_masks else {}
-        return np.asarray(model.predict(obs, deterministic=deterministic, **masks)[0])
+        masks: dict[str, Any] = {"action_masks": mask} if self._takes_masks else {}
+        return np.asarray(self._model.predict(obs, deterministic=self._deterministic, **masks)[0])
 
-    return policy
+    def __deepcopy__(self, memo: dict[int, Any]) -> _ModelPolicy:
+        """Copy what `predict` reads, and neither the env nor the buffers."""
+        if self._frozen:
+            return self
+        model = copy.copy(self._model)
+        with _CopyingWithoutGradients():
+            model.policy = copy.deepcopy(model.policy)
+        model._vec_normalize_env = copy.deepcopy(model.get_vec_normalize_env())
+        return _ModelPolicy(model, self._deterministic, frozen=True)
+
+
+class _CopyingWithoutGradients(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """A policy that has just trained holds results with gradients, which `deepcopy` refuses."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.Tensor.__deepcopy__ and not args[0].is_leaf:
+            return args[0].detach().clone()
+        return func(*args, **(kwargs or {}))
 
 
 class _FlatHybridView(UnityVectorEnv):
