@@ -6,11 +6,12 @@ python examples/ppo.py --build builds/MyGame --players 4 --steps 1000000 --gamma
 Three things differ from a PPO for ordinary vector envs, all in `collect` and `advantages`:
 the last observation of an episode is in info["final_obs"]; a truncated episode goes on earning
 that observation's value; and a row whose agent did not ask (info["acting"]) makes no sample.
+So gamma discounts an agent's own decisions, however many steps of the env lie between them.
 """
 
 import argparse
 import sys
-from collections import defaultdict, deque
+from collections import defaultdict
 
 import numpy as np
 import torch
@@ -86,11 +87,10 @@ class Agent(nn.Module):
         return self.for_unity(self.distribution(features(obs, rows), self.allowed(mask, rows)).mode)
 
 
-def collect(envs, agent, steps, seed, returns):
-    """Yield rollouts for ever, and append the return of each episode to `returns`."""
+def collect(envs, agent, steps, seed):
+    """Yield rollouts for ever."""
     rows = envs.num_envs
     obs, info = envs.reset(seed=seed)
-    earned = info["initial_reward"].copy()
     while True:
         tape = defaultdict(list)
         with torch.no_grad():
@@ -107,9 +107,6 @@ def collect(envs, agent, steps, seed, returns):
                 for row in np.flatnonzero(truncated):
                     final_value[row] = agent.value(features(info["final_obs"][row], 1))[0]
 
-                earned += reward
-                returns.extend(earned[done])
-                earned = np.where(done, 0, earned) + info["initial_reward"]
                 step = {
                     "x": x,
                     "allowed": allowed,
@@ -182,12 +179,12 @@ def main():
         envs = ugb.make_vec(args.build, players=args.players, seed=args.seed, **options)
     except (ugb.UnityError, ValueError) as error:
         sys.exit(str(error))
-    with envs:
+    with ugb.wrappers.RecordEpisodeStatistics(envs) as envs:
         agent = Agent(envs.single_observation_space, envs.single_action_space)
         optimizer = torch.optim.Adam(agent.parameters(), args.learning_rate, eps=1e-5)
         steps = max(args.rollout // envs.num_envs, 16)
-        returns = deque(maxlen=100)
-        rollouts = collect(envs, agent, steps, args.seed, returns)
+        returns = envs.return_queue
+        rollouts = collect(envs, agent, steps, args.seed)
         size = steps * envs.num_envs
         for total in range(size, args.steps + size, size):
             update(agent, optimizer, next(rollouts), args)

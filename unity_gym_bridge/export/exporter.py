@@ -25,6 +25,7 @@ _CHANGING_WRAPPERS = {
     "Hierarchy",
     "NormalizeObservation",
     "ObservationWrapper",
+    "TransformObservation",
     "VecFrameStack",
     "VectorActionWrapper",
     "VectorHierarchy",
