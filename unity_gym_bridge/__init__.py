@@ -35,6 +35,7 @@ _NAMES_BY_MODULE = {
     "envs.multi_agent": ["make_aec", "make_parallel"],
     "envs.policies": ["Policy", "PolicyWithMemory"],
     "envs.pool": ["Decisions", "PoolStep", "Terminals", "UnityPoolEnv", "make_pool"],
+    "envs.registered": ["register"],
     "envs.single": ["UnityEnv", "make"],
     "envs.vector": ["UnityVectorEnv", "make_vec"],
     "envs.view": ["ViewOptions"],
@@ -91,6 +92,7 @@ if TYPE_CHECKING:  # editors and type checkers read this; "as" marks a name as e
     from unity_gym_bridge.envs.pool import Terminals as Terminals
     from unity_gym_bridge.envs.pool import UnityPoolEnv as UnityPoolEnv
     from unity_gym_bridge.envs.pool import make_pool as make_pool
+    from unity_gym_bridge.envs.registered import register as register
     from unity_gym_bridge.envs.single import UnityEnv as UnityEnv
     from unity_gym_bridge.envs.single import make as make
     from unity_gym_bridge.envs.vector import UnityVectorEnv as UnityVectorEnv

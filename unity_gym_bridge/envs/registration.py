@@ -31,13 +31,17 @@ def register_ids() -> None:
     mocks = {name: {"build": f"mock:{name.lower()}", **rest} for name, rest in MOCK_IDS.items()}
     for name, options in {"Build": {}, **mocks}.items():
         if f"ugb/{name}-v0" not in gymnasium.registry:
-            gymnasium.register(
-                f"ugb/{name}-v0",
-                entry_point="unity_gym_bridge:UnityEnv",
-                vector_entry_point=f"{__name__}:make_rows",
-                nondeterministic=name == "Build",  # a game need not draw from Unity's seed
-                kwargs=options,
-            )
+            add_id(f"ugb/{name}-v0", options, nondeterministic=name == "Build")
+
+
+def add_id(id: str, options: dict[str, Any], *, nondeterministic: bool = True) -> None:
+    gymnasium.register(
+        id,
+        entry_point="unity_gym_bridge.envs.registered:RegisteredEnv",
+        vector_entry_point=f"{__name__}:make_rows",
+        nondeterministic=nondeterministic,  # a game need not draw from Unity's seed
+        kwargs=options,
+    )
 
 
 def make_rows(build: Any, num_envs: int = 1, **options: Any) -> UnityVectorEnv:

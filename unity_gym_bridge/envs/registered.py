@@ -1,0 +1,53 @@
+"""`register`, and the env that `gymnasium.make` builds from an id."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from typing_extensions import Unpack
+
+from unity_gym_bridge.envs.registration import add_id
+from unity_gym_bridge.envs.single import UnityEnv
+from unity_gym_bridge.envs.view import ViewOptions
+from unity_gym_bridge.runtime.builds import BuildLike
+from unity_gym_bridge.runtime.options import Settings, takes
+
+
+@takes(ViewOptions)
+def register(
+    id: str, build: BuildLike, *, behavior: str | None = None, **options: Unpack[ViewOptions]
+) -> None:
+    """Give a build an id for `gymnasium.make` and `gymnasium.make_vec`. Nothing is launched yet.
+
+    Each env gets a deep copy of these options. Those passed with the id override them.
+
+    Args:
+        id: Such as "MyGame-v0".
+        build: The path of a Unity build, "editor", "mock:NAME" or a mock scene.
+        behavior: Which behavior to control, if the scene has several.
+        **options
+    """
+    Settings(options, ViewOptions)  # so that a mistake shows here, and not in some worker
+    if (channels := options.get("side_channels")) and not callable(channels):
+        raise ValueError(
+            "Gymnasium copies registered options, so these side channels would stay silent. Pass "
+            "them to gymnasium.make(), or register a function that returns them."
+        )
+    # As text, a path can be saved with Gymnasium's EnvSpec.
+    given = {"build": os.fspath(build) if isinstance(build, os.PathLike) else build, **options}
+    add_id(id, given if behavior is None else {**given, "behavior": behavior})
+
+
+class _NoCameraError(ValueError, TypeError):
+    """Stable-Baselines3 asks every id for `rgb_array`, and after a TypeError does without."""
+
+
+class RegisteredEnv(UnityEnv):
+    """The env of `make`, for libraries that open it by its id."""
+
+    def _render_metadata(self) -> dict[str, Any]:
+        try:
+            return super()._render_metadata()
+        except ValueError as error:
+            raise _NoCameraError(*error.args) from None
