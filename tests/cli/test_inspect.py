@@ -1,4 +1,6 @@
 import json
+import warnings
+from contextlib import ExitStack
 
 import pytest
 from gymnasium.vector.utils import batch_space
@@ -15,23 +17,27 @@ def suggestions(output):
     return [line.strip() for line in output.splitlines() if " = ugb.make" in line]
 
 
-def play(line, steps=40):
-    """Execute a suggested line and play the env.
+def play(line, steps=150):
+    """Execute a suggested line and play the env. A warning is an error.
 
-    Returns its behavior and number of rows, or for a view of all behaviors the function's name.
+    Returns its behavior and number of rows (and members), or for a view of all behaviors its name.
     """
     names = {"ugb": unity_gym_bridge}
-    with skipping_missing_extras():
-        exec(line, names)
     function = line.partition("ugb.")[2].partition("(")[0]
-    with names[line.split()[0]] as env:
+    with warnings.catch_warnings(), ExitStack() as stack:
+        warnings.simplefilter("error", unity_gym_bridge.UnityWarning)
+        with skipping_missing_extras():
+            exec(line, names)
+        env = stack.enter_context(names[line.split()[0]])
         env.reset()
         for _ in range(steps):
             STEPS[function](env)
         assert env.counts.transitions > 0
         if function in ("make", "make_vec"):
             return env.behavior, env.num_envs if function == "make_vec" else 1
-        return function
+        if function == "make_groups":
+            return env.behavior, env.groups, env.members
+        return "rounds" if "'rounds'" in line else function
 
 
 def step_single(env):
@@ -63,6 +69,7 @@ def step_pool(pool):
 STEPS = {
     "make": step_single,
     "make_vec": lambda envs: envs.step(envs.action_space.sample()),
+    "make_groups": lambda envs: envs.step(envs.action_space.sample()),
     "make_parallel": step_parallel,
     "make_aec": step_aec,
     "make_pool": step_pool,
@@ -75,6 +82,42 @@ class Doubles(mock.Scene):
     def start(self):
         for team in (0, 0, 1, 1):
             self.add(Worker(team=team))
+
+
+class Crews(mock.Scene):
+    """Two groups whose members never end together. One gains a member late."""
+
+    def start(self):
+        for group in (1, 2):
+            self.add(Worker(group=group))
+
+    def update(self):
+        if self.ticks == 2:
+            for group in (1, 2):
+                self.add(Worker(group=group))
+        if self.ticks == 3:
+            self.add(Worker(group=2))
+        self.add_group_reward(1, 1)
+
+
+@pytest.mark.parametrize("name", sorted(set(mock.scenes.SCENES) - {"tag", "tictactoe"}))
+def test_every_line_for_a_mock_scene_runs_without_a_warning(ugb, name):
+    lines = suggestions(ugb("inspect", f"mock:{name}", "--seed", 0, "--steps", 150).out)
+    assert [play(line, steps=60) for line in lines]
+
+
+@pytest.mark.parametrize(
+    ("build", "groups", "turns"),
+    [
+        ("mock:tictactoe", {}, True),
+        ("mock:line", {}, False),
+        (Doubles(), {}, False),
+        (Crews(), {"Worker?team=0": (2, 3)}, False),
+    ],
+)
+def test_groups_and_turns_are_seen(build, groups, turns):
+    spec = unity_gym_bridge.inspect(build, steps=40, seed=0)
+    assert (spec.groups, spec.turns) == (groups, turns)
 
 
 def test_shows_agents_actions_and_sensors(ugb):
@@ -119,18 +162,20 @@ def test_lines_work_for_late_agents_and_several_behaviors(ugb):
     result = ugb("inspect", Shifts(), "--steps", 40)
     assert "3 agents, which do not always decide together" in result.out
     played = [play(line) for line in suggestions(result.out)]
-    assert played == ["make_pool", ("Late?team=0", 1), ("Worker?team=0", 3), ("Worker?team=1", 2)]
+    assert played == ["make_pool", "rounds", ("Late?team=0", 1)]
+    assert "make_vec with behavior='Worker?team=0', agents=3 pads" in result.out
 
 
 @pytest.mark.parametrize(
     ("build", "expected"),
     [
-        (Doubles(), ["make_parallel", "make_aec", ("Worker?team=0", 2), ("Worker?team=1", 2)]),
+        (Doubles(), ["make_parallel", ("Worker?team=0", 2), ("Worker?team=1", 2)]),
         (
             "mock:tictactoe",
-            ["make_aec", "make_parallel", ("TicTacToe?team=0", 1), ("TicTacToe?team=1", 1)],
+            ["make_aec", ("TicTacToe?team=0", 1), ("TicTacToe?team=1", 1)],
         ),
-        ("mock:tag", ["make_pool", ("Tag?team=0", 2), ("Tag?team=1", 2)]),
+        ("mock:tag", ["rounds", "make_pool", ("Tag?team=0", 1, 2), ("Tag?team=1", 1, 2)]),
+        (Crews(), [("Worker?team=0", 2, 3), "rounds", "make_pool"]),
     ],
 )
 def test_the_view_that_suits_the_teams_comes_first(ugb, build, expected):
@@ -163,12 +208,19 @@ def test_the_line_quotes_a_path_and_keeps_the_players_arguments(ugb, tmp_path):
     [
         (
             "teams",
-            ["make_pool", ("Late?team=0", 1), ("Team?team=0", 2), ("Team?team=1", 2)],
+            [
+                "rounds",
+                "make_pool",
+                ("Late?team=0", 1),
+                ("Team?team=0", 1, 2),
+                ("Team?team=1", 1, 2),
+            ],
         ),
-        ("ondemand", ["make_pool", ("OnDemand?team=0", 3)]),
+        ("ondemand", ["make_pool"]),
+        ("elimination", [("Elimination?team=0", 1, 4), "rounds", "make_pool"]),
         (
             "turns",
-            ["make_aec", "make_parallel", ("Turns?team=0", 1), ("Turns?team=1", 1)],
+            ["make_aec", ("Turns?team=0", 1), ("Turns?team=1", 1)],
         ),
     ],
 )

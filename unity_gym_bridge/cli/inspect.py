@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import logging
-import math
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ import click
 
 from unity_gym_bridge.cli.build_command import BuildCommand
 from unity_gym_bridge.cli.pictures import save_frames
+from unity_gym_bridge.cli.suggestions import Suggestions
 from unity_gym_bridge.cli.terminal import counted, notify, say, show_table, stderr
 from unity_gym_bridge.core.scene_spec import SceneSpec
 from unity_gym_bridge.core.specs import SensorSpec
@@ -50,7 +50,7 @@ def inspect_command(
     if steps is not None or seconds is not None:
         limits = {"steps": steps or sys.maxsize, "seconds": seconds}
     with stderr.status("Inspecting"), _showing_stages():
-        spec, first_obs = survey(build, **limits, **options)
+        spec, first_obs, rhythm = survey(build, **limits, **options)
         stages.passed("close")
     for path in save_frames(frames.expanduser(), first_obs) if frames else ():
         notify(f"Saved {path}")
@@ -65,11 +65,8 @@ def inspect_command(
         _show_behavior(spec, name)
     say()
     say("To open it, after `import unity_gym_bridge as ugb`:")
-    for reason, lines in suggestions(build, options, spec):
-        if reason:
-            say(f"  # {reason}")
-        for line in lines:
-            say(f"  {line}", "cyan")
+    for line in Suggestions(build, options, limits, spec, rhythm):
+        say(f"  {line}", "" if line.startswith("#") else "cyan")
 
 
 class _StagePrinter(logging.Handler):
@@ -97,49 +94,14 @@ def _showing_stages() -> Iterator[None]:
         stages.logger.setLevel(level)
 
 
-def suggestions(
-    build: str, options: Mapping[str, Any], spec: SceneSpec
-) -> Iterator[tuple[str, list[str]]]:
-    """Lines of Python that open the scene as it was inspected, best first, each with its reason."""
-
-    def code(call: str, **view: Any) -> str:
-        arguments = [repr(build)]
-        for name, value in {**view, **options}.items():
-            arguments.append(f"{name}=float('inf')" if value == math.inf else f"{name}={value!r}")
-        return f"{call}({', '.join(arguments)})"
-
-    several = len(spec.behaviors) > 1
-    if spec.uneven:
-        reason = "Agents decide at different times. This serves each as it asks:"
-        yield reason, [code("pool = ugb.make_pool")]
-    elif several:
-        aec = "PettingZoo, for behaviors that take turns:", [code("env = ugb.make_aec")]
-        parallel = "PettingZoo, for behaviors that act at once:", [code("env = ugb.make_parallel")]
-        yield from (aec, parallel) if _looks_turn_based(spec) else (parallel, aec)
-
-    lines = []
-    for behavior in spec.behaviors:
-        agents = spec.agents[behavior]
-        view: dict[str, Any] = {"behavior": behavior} if several else {}
-        if behavior in spec.uneven and agents > 1:
-            view["agents"] = agents  # the first message may not show them all
-        lines.append(code("env = ugb.make" if agents == 1 else "envs = ugb.make_vec", **view))
-    if several:
-        yield "Gymnasium, for one behavior. Pass a policy for the rest as others=:", lines
-    else:
-        yield "Gymnasium, with padding for the rows that did not ask:" if spec.uneven else "", lines
-
-
-def _looks_turn_based(spec: SceneSpec) -> bool:
-    """A spec does not say which behaviors decide together, so guess that lone agents take turns."""
-    return all(count == 1 for count in spec.agents.values())
-
-
 def _show_behavior(spec: SceneSpec, name: str) -> None:
     behavior = spec.behaviors[name]
     say(name, "bold")
     timing = ", which do not always decide together" if name in spec.uneven else ""
     say(f"{counted(spec.agents[name], 'agent')}{timing}")
+    if spec.groups and name in spec.groups:
+        groups, members = spec.groups[name]
+        say(f"{counted(groups, 'group')} of up to {counted(members, 'member')}")
     say(f"Actions: {behavior.actions}")
     rows = [(s.name or "(unnamed)", str(s.shape), _kind(s)) for s in behavior.sensors]
     show_table(["Sensor", "Shape", "Kind"], rows)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from unity_gym_bridge.core.limits import Limits, check_limits, enforce, enforce_
 from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec, SensorSpec
 
 FORMAT = "unity-gym-bridge scene spec"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class SceneSpec:
         package_version: The version of its ML-Agents package, if it announced one.
         groups: For each behavior whose agents are in groups, how many groups there were at once,
             and the members of the largest. None if that is not known.
+        turns: Whether its agents or behaviors took turns, in games that end for all at once.
     """
 
     behaviors: Mapping[str, BehaviorSpec]
@@ -36,7 +37,9 @@ class SceneSpec:
     uneven: frozenset[str] = frozenset()
     communication_version: str = ""
     package_version: str = ""
-    groups: Mapping[str, tuple[int, int]] | None = None
+    # Files of format 1 lack these, and must still equal what `inspect` finds in the same build.
+    groups: Mapping[str, tuple[int, int]] | None = field(default=None, compare=False)
+    turns: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         if set(self.behaviors) != set(self.agents):
@@ -44,6 +47,8 @@ class SceneSpec:
                 f"agents needs a count for each behavior: got {list(self.agents)} for "
                 f"{list(self.behaviors)}."
             )
+        if unknown := set(self.groups or ()) - set(self.behaviors):
+            raise ValueError(f"groups names {min(unknown)!r}, which is not among the behaviors")
         object.__setattr__(self, "uneven", frozenset(self.uneven))
 
     def to_json(self) -> str:
@@ -52,13 +57,19 @@ class SceneSpec:
             name: {"agents": self.agents[name], "uneven": name in self.uneven, **asdict(spec)}
             for name, spec in self.behaviors.items()
         }
-        document = {
+        document: dict[str, Any] = {
             "format": FORMAT,
             "version": FORMAT_VERSION,
             "communication_version": self.communication_version,
             "package_version": self.package_version,
             "behaviors": behaviors,
+            "turns": self.turns,
         }
+        if self.groups is not None:
+            document["groups"] = {
+                name: {"groups": groups, "members": members}
+                for name, (groups, members) in self.groups.items()
+            }
         return json.dumps(document, indent=2)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -91,6 +102,8 @@ def enforce_scene(limits: Limits, scene: SceneSpec) -> None:
     enforce(limits, "behaviors", len(scene.behaviors), "Behaviors in the spec")
     for name, spec in scene.behaviors.items():
         enforce_slots(limits, name, spec, scene.agents[name])
+        if scene.groups and name in scene.groups:
+            enforce_slots(limits, name, spec, max(scene.groups[name]))
 
 
 class _Fields:
@@ -136,7 +149,7 @@ def _read_scene(document: Any) -> SceneSpec:
             "upgrade unity-gym-bridge"
         )
     keys = ("format", "version", "communication_version", "package_version", "behaviors")
-    scene = _Fields(document, "the file", *keys)
+    scene = _Fields(document, "the file", *keys, "groups", "turns")
     scene.count("version", 1)
     behaviors, agents, uneven = {}, {}, set()
     for name, value in scene.get("behaviors", dict).items():
@@ -159,7 +172,17 @@ def _read_scene(document: Any) -> SceneSpec:
         frozenset(uneven),
         scene.get("communication_version", str, ""),
         scene.get("package_version", str, ""),
+        _read_groups(scene.get("groups", dict)) if "groups" in document else None,
+        scene.get("turns", bool, False),
     )
+
+
+def _read_groups(behaviors: dict[str, Any]) -> dict[str, tuple[int, int]]:
+    groups = {}
+    for name, value in behaviors.items():
+        sizes = _Fields(value, f"groups[{name!r}]", "groups", "members")
+        groups[name] = sizes.count("groups", 1), sizes.count("members", 1)
+    return groups
 
 
 def _read_sensor(value: Any, place: str) -> SensorSpec:

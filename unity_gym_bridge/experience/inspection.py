@@ -15,6 +15,7 @@ from unity_gym_bridge.core.scene_spec import SceneSpec
 from unity_gym_bridge.envs.pool import make_pool
 from unity_gym_bridge.envs.spaces import BehaviorSpaces
 from unity_gym_bridge.experience.actor import Actor
+from unity_gym_bridge.experience.rhythm import Rhythm
 from unity_gym_bridge.runtime.builds import BuildLike
 from unity_gym_bridge.runtime.options import PlayerOptions, takes
 from unity_gym_bridge.transport import stages
@@ -28,9 +29,9 @@ def inspect(
     seconds: float | None = 10.0,
     **options: Unpack[PlayerOptions],
 ) -> SceneSpec:
-    """Play random allowed actions, and report the behaviors and agent counts that showed up.
+    """Play random allowed actions, and report the behaviors, agents and groups that showed up.
 
-    Unity declares neither in advance, so whatever appears later than this is missed.
+    Unity declares none in advance, so whatever appears later than this is missed.
 
     Args:
         build: As for `make`.
@@ -51,9 +52,10 @@ def survey(
     steps: int = 500,
     seconds: float | None = 10.0,
     **options: Unpack[PlayerOptions],
-) -> tuple[SceneSpec, dict[str, list[Array]]]:
-    """Like `inspect`, but also return one agent's first observation for each behavior."""
+) -> tuple[SceneSpec, dict[str, list[Array]], Rhythm]:
+    """Like `inspect`, but also return a first observation of each behavior, and the rhythm."""
     first_obs: dict[str, list[Array]] = {}
+    rhythm = Rhythm()
     steps, seconds = check_count("steps", steps), check_seconds("seconds", seconds)
     chosen: Any = {"on_mismatch": "ignore", **options}
     with make_pool(build, group_reward="separate", **chosen) as pool:
@@ -64,6 +66,7 @@ def survey(
                 received = pool.recv()
             except PlaybackError:
                 break  # a recording has nothing more to show
+            rhythm.follow(received)
             for name, (asked, _) in received.items():
                 if asked:
                     agents[name] = max(agents[name], int(asked.slots.max()) + 1)
@@ -83,6 +86,8 @@ def survey(
             frozenset(name for name, sizes in batch_sizes.items() if sizes != {agents[name]}),
             pool.communication_version,
             pool.package_version,
+            rhythm.groups,
+            rhythm.turns,
         )
         stages.passed("step")
-    return spec, first_obs
+    return spec, first_obs, rhythm

@@ -20,7 +20,7 @@ _ALLOWED_SHARE = 0.75
 
 
 def like(spec: SceneSpec | str | os.PathLike[str], **settings: Any) -> Scene:
-    """Return a scene with a build's behaviors, sensors, actions, agent counts and protocol.
+    """Return a scene with a build's behaviors, sensors, actions, agents, groups and protocol.
 
     Its observations and masks are seeded noise, so there is nothing to learn. Each decision costs
     0.01. About half of the episodes terminate, with 1 or -1 more, and the rest are truncated.
@@ -68,11 +68,17 @@ class Lookalike(Scene):
         self._spec = spec
 
     def start(self) -> None:
+        first_group = 1
         for name, behavior in self._spec.behaviors.items():
+            groups, members = (self._spec.groups or {}).get(name, (0, 0))
             period = 2 if name in self._spec.uneven else 1
             for index in range(self._spec.agents[name]):
+                # The first group is the largest, and the others share the remaining agents.
+                in_first = index < members or groups < 2
+                group = 0 if in_first else 1 + (index - members) % (groups - 1)
                 agent = _Extra(
                     spec=behavior,
+                    group=first_group + group if groups else 0,
                     decision_period=period,
                     decision_offset=index % period,
                     repeat_actions=False,
@@ -80,6 +86,7 @@ class Lookalike(Scene):
                 )
                 agent._full_name = name
                 self.add(agent)
+            first_group += groups
 
 
 class _Extra(Agent):
