@@ -30,6 +30,9 @@ test: $(VENV)/.has-extra-test
 CONFINED := RAY_USAGE_STATS_ENABLED=0 unshare $(if $(filter 0,$(shell id -u)),-n,-rn) \
 	sh -c 'ip link set lo up && exec "$$@"' sh
 NEED_EXTRAS := $(wildcard tests/integrations tests/compat tests/examples tests/experience tests/export) tests/test_docs.py tests/test_public_surface.py
+# BenchMARL 1.5 needs an older TorchRL than our adapter, so both have a folder of their own.
+WITH_BENCHMARL := PYTHONPATH="$(CURDIR)/.venv-all/benchmarl"
+BENCHMARL_TESTS := -k benchmarl tests/integrations/test_multi_agent.py
 
 test-all: test test-wheel test-libraries test-oracle test-beside-mlagents
 
@@ -53,6 +56,7 @@ test-libraries: .venv-all/.ready
 	$(CONFINED) .venv-all/bin/pytest -q -n auto $(PLAIN) $(NEED_EXTRAS) tests/envs $(PYTEST_ARGS)
 	PYTHONPATH="$(CURDIR)/.venv-all/newest" $(CONFINED) .venv-all/bin/pytest -q -n auto \
 	$(PLAIN) -k "not rllib and not test_ray" tests/integrations $(PYTEST_ARGS)
+	$(WITH_BENCHMARL) $(CONFINED) .venv-all/bin/pytest -q $(PLAIN) $(BENCHMARL_TESTS) $(PYTEST_ARGS)
 
 test-beside-mlagents: .venv-oracle/.has-package
 	$(CONFINED) .venv-oracle/bin/python -m pytest -q -n auto $(PLAIN) $(PYTEST_ARGS)
@@ -62,6 +66,7 @@ WITH_UNITY := UGB_UNITY="$(CURDIR)/.unity" XDG_CONFIG_HOME="$(CURDIR)/.unity/con
 
 test-unity: .venv-all/.ready unity-player
 	$(WITH_UNITY) OMP_NUM_THREADS=1 $(CONFINED) .venv-all/bin/pytest -q -n auto -m unity $(PYTEST_ARGS)
+	$(WITH_UNITY) $(WITH_BENCHMARL) $(CONFINED) .venv-all/bin/pytest -q -m unity $(BENCHMARL_TESTS) $(PYTEST_ARGS)
 
 unity-player: | $(BIN)/python
 	$(BIN)/python tests/unity/player/build.py .unity --micromamba "$(MICROMAMBA)"
@@ -117,8 +122,10 @@ $(VENV)/.has-extra-%: pyproject.toml | $(BIN)/python
 # PyTorch comes first, or another package would choose its build.
 .venv-all/.ready: pyproject.toml Makefile | .venv-all/bin/python
 	$(@D)/bin/python $(INSTALL) torch==2.13.0
-	$(@D)/bin/python $(INSTALL) -e ".[all,gym,test]"
+	$(@D)/bin/python $(INSTALL) -e ".[all,gym,test,test-libraries]"
 	$(@D)/bin/python $(INSTALL) --no-deps --upgrade --target $(@D)/newest gymnasium
+	$(@D)/bin/python $(INSTALL) --no-deps --upgrade --target $(@D)/benchmarl \
+	benchmarl==1.5.2 torchrl==0.11.1 tensordict==0.11.0
 	touch $@
 
 .venv-oracle/.has-package: .venv-oracle/.ready pyproject.toml

@@ -13,6 +13,7 @@ import pytest
 import unity_gym_bridge as ugb
 from tests.support.demos import write_expert_demo
 from tests.support.extras import skipping_missing_extras
+from tests.support.snippets import PYTHON_BLOCK, multi_agent_snippets
 from unity_gym_bridge.cli import main
 from unity_gym_bridge.envs.view import View, ViewOptions
 
@@ -46,8 +47,10 @@ def users_folder(tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("users_folder")
 @pytest.mark.filterwarnings("error::unity_gym_bridge.UnityWarning")
-@pytest.mark.parametrize("code", found_in_pages(r"^```python\n((?s:.*?))^```"))
+@pytest.mark.parametrize("code", found_in_pages(PYTHON_BLOCK))
 def test_python_block_runs(code):
+    if code in multi_agent_snippets().values():
+        pytest.skip("runs in tests/integrations/test_multi_agent.py, beside its library")
     with skipping_missing_extras():
         exec(code, {"__name__": "__main__"})
 

@@ -28,6 +28,7 @@ def make_parallel(
     agents: int | None = None,
     episodes: Literal["agents", "rounds"] = "agents",
     max_steps: int | None = None,
+    action_masks: bool = True,
     **options: Unpack[ViewOptions],
 ) -> UnityParallelEnv:
     """Launch a build as a PettingZoo parallel environment, with agents "<behavior>_<slot>".
@@ -39,19 +40,20 @@ def make_parallel(
         episodes: With "agents", one that ends leaves, and its return ends the episode. With
             "rounds", all stay until the last has ended, as multi-agent libraries expect.
         max_steps: Truncate a round after this many steps. Unity goes on into the next.
+        action_masks: Whether `info` has "action_mask". TorchRL's `PettingZooWrapper` can read it
+            only if the action space is `Discrete`.
         **options
     """
     _require_pettingzoo()
     from unity_gym_bridge.envs.parallel import UnityParallelEnv
     from unity_gym_bridge.envs.parallel_rounds import UnityRoundsEnv
 
+    own: dict[str, Any] = {"behavior": behavior, "agents": agents, "action_masks": action_masks}
     if check_choice("episodes", episodes, "agents", "rounds") == "rounds":
-        return UnityRoundsEnv(
-            build, behavior=behavior, agents=agents, max_steps=max_steps, **options
-        )
+        return UnityRoundsEnv(build, max_steps=max_steps, **own, **options)
     if max_steps is not None:
         raise ValueError('max_steps limits a round, so it needs episodes="rounds".')
-    return UnityParallelEnv(build, behavior=behavior, agents=agents, **options)
+    return UnityParallelEnv(build, **own, **options)
 
 
 @takes(ViewOptions)

@@ -10,6 +10,7 @@ from pettingzoo import ParallelEnv
 from unity_gym_bridge.core.arrays import Observation
 from unity_gym_bridge.envs.named import AgentStep
 from unity_gym_bridge.envs.pettingzoo_view import PettingZooView
+from unity_gym_bridge.runtime.builds import BuildLike
 
 _ByAgent = dict[str, Any]
 # Observations, rewards, terminations, truncations and infos.
@@ -18,6 +19,10 @@ ParallelStep = tuple[dict[str, Observation], dict[str, float], _ByAgent, _ByAgen
 
 class UnityParallelEnv(PettingZooView, ParallelEnv):  # type: ignore[misc]
     """A step runs to the next decision of any agent. Those that did not ask are padded."""
+
+    def __init__(self, build: BuildLike, *, action_masks: bool = True, **options: Any) -> None:
+        self._hidden_info = () if action_masks else ("action_mask",)
+        super().__init__(build, **options)
 
     def reset(
         self, seed: int | None = None, options: Mapping[str, Any] | None = None
@@ -40,7 +45,7 @@ class UnityParallelEnv(PettingZooView, ParallelEnv):  # type: ignore[misc]
             or AgentStep(0.0, False, False, self._info(agent, acting=False))
             for agent in (*before, *arrived)
         }
-        infos = {agent: one.info for agent, one in steps.items()}
+        infos = {agent: self._shown(one.info) for agent, one in steps.items()}
         self._note_padding(infos)
         return (
             {agent: self._observe(agent) for agent in steps},
@@ -49,6 +54,14 @@ class UnityParallelEnv(PettingZooView, ParallelEnv):  # type: ignore[misc]
             {agent: one.truncated for agent, one in steps.items()},
             infos,
         )
+
+    def _info(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return self._shown(super()._info(*args, **kwargs))
+
+    def _shown(self, info: dict[str, Any]) -> dict[str, Any]:
+        for key in self._hidden_info:
+            info.pop(key, None)
+        return info
 
     def _note_padding(self, infos: Mapping[str, Mapping[str, Any]]) -> None:
         if not all(infos[agent]["acting"] for agent in self.agents):

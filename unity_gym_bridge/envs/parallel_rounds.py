@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from pettingzoo import ParallelEnv
 
 from unity_gym_bridge.core.arrays import Array, Observation
 from unity_gym_bridge.core.errors import SceneMismatchError
@@ -19,7 +20,8 @@ from unity_gym_bridge.runtime.builds import BuildLike
 from unity_gym_bridge.runtime.engine import Scope, Until
 
 
-class UnityRoundsEnv(UnityParallelEnv):
+# skrl tells an env's kind from its direct bases.
+class UnityRoundsEnv(UnityParallelEnv, ParallelEnv):  # type: ignore[misc]
     """An episode is a round of all controlled agents. The dead stay in it, and observe zeros."""
 
     _counts_group_reward_once = True
