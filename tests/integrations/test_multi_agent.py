@@ -127,7 +127,7 @@ def test_skrls_default_trainer_runs_on_make_vec():
     from skrl.utils.model_instantiators.torch import deterministic_model, gaussian_model
 
     with ugb.make_vec("mock:ball", seed=0) as envs:
-        env = wrap_env(envs, wrapper="gymnasium")
+        env = wrap_env(envs)
         spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
         network = [{"name": "net", "input": "OBSERVATIONS", "layers": [8], "activations": "tanh"}]
         models = {

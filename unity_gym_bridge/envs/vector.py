@@ -121,7 +121,8 @@ class VectorView(View, VectorEnv[Observation, Any, Array]):
             raise ResetNeeded("Call reset() for all rows before anything else.")
 
 
-class UnityVectorEnv(VectorView):
+# VectorEnv is named again for skrl, which looks only at a class's direct bases.
+class UnityVectorEnv(VectorView, VectorEnv[Observation, Any, Array]):
     """One row per agent: row `player * agents + slot`.
 
     Attributes:
