@@ -76,11 +76,11 @@ def members(kind):
     found = {name: value for base in reversed(ours) for name, value in vars(base).items()}
     fields = [f.name for f in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
     if ours and inspect.isfunction(found.get("__init__")) and not fields:
-        # What the constructor sets, which no class attribute shows.
+        # What the constructors set, which no class attribute shows.
+        setters = [vars(base).get(name) for base in ours for name in ("__init__", "_set_spaces")]
         with contextlib.suppress(OSError):
-            fields = re.findall(
-                r"self\.([a-z]\w*)(?:: [^=\n]+)? = ", inspect.getsource(found["__init__"])
-            )
+            source = "".join(map(inspect.getsource, filter(inspect.isfunction, setters)))
+            fields = re.findall(r"self\.([a-z]\w*)(?:: [^=\n]+)? = ", source)
     for name in sorted({*found, *fields}):
         value = getattr(kind, name, None)
         if name == "__init__" or not name.startswith("_"):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pettingzoo import ParallelEnv
 
+from unity_gym_bridge.core.arguments import check_flag
 from unity_gym_bridge.core.arrays import Observation
 from unity_gym_bridge.envs.named import AgentStep
 from unity_gym_bridge.envs.pettingzoo_view import PettingZooView
@@ -20,9 +21,17 @@ ParallelStep = tuple[dict[str, Observation], dict[str, float], _ByAgent, _ByAgen
 class UnityParallelEnv(PettingZooView, ParallelEnv):  # type: ignore[misc]
     """A step runs to the next decision of any agent. Those that did not ask are padded."""
 
-    def __init__(self, build: BuildLike, *, action_masks: bool = True, **options: Any) -> None:
-        self._hidden_info = () if action_masks else ("action_mask",)
-        super().__init__(build, **options)
+    def __init__(
+        self,
+        build: BuildLike,
+        *,
+        behavior: str | Sequence[str] | None = None,
+        agents: int | None = None,
+        action_masks: bool = True,
+        **options: Any,
+    ) -> None:
+        self._hidden_info = () if check_flag("action_masks", action_masks) else ("action_mask",)
+        super().__init__(build, behavior=behavior, agents=agents, **options)
 
     def reset(
         self, seed: int | None = None, options: Mapping[str, Any] | None = None

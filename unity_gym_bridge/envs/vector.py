@@ -110,7 +110,8 @@ class VectorView(View, VectorEnv[Observation, Any, Array]):
 
     def _set_spaces(self, rows: int, observation: Space[Any], action: Space[Any]) -> None:
         self.num_envs = rows
-        self.single_observation_space, self.single_action_space = observation, action
+        self.single_observation_space = observation
+        self.single_action_space = action
         self.observation_space = batch_space(observation, rows)
         self.action_space = batch_space(action, rows)
         self.metadata = {**self._render_metadata(), "autoreset_mode": self.autoreset_mode}
@@ -294,7 +295,7 @@ class UnityVectorEnv(VectorView, VectorEnv[Observation, Any, Array]):
         n = self.num_envs
         return {
             "acting": np.zeros(n, np.bool_),
-            "group_id": np.zeros(n, np.int32),
+            "group_id": np.zeros(n, np.int64),
             "group_reward": np.zeros(n),
             "initial_reward": np.zeros(n),
             "restarted": np.zeros(n, np.bool_),

@@ -90,7 +90,7 @@ class SlotTable:
         self.obs = BatchedStepResult.empty(spec, float_images=game.settings.float_images).obs
         choices = sum(spec.actions.discrete_branches)
         self.allowed: Array | None = np.ones((0, choices), np.int8) if choices else None
-        self.group_id: IntArray = np.zeros(0, np.int32)
+        self.group_id: IntArray = np.zeros(0, np.int64)
         self.running: BoolArray = np.zeros(0, np.bool_)
         self.asking: BoolArray = np.zeros(0, np.bool_)
         self._shares_obs = False
