@@ -127,6 +127,32 @@ def test_what_outgrows_the_rows_is_told_the_option(newcomer, option):
             env.step(dict.fromkeys(env.agents, (0,)))
 
 
+@pytest.mark.parametrize("record", [member, death])
+def test_a_group_that_forms_after_the_first_decision_gets_its_first_reward(record):
+    script = Script([member(0, group=0)], [record(0, paid=3)], [member(0)])
+    with ugb.make_groups(script) as envs:
+        ((_, reward, _, _, info),) = play(envs, 1)
+    assert (reward, info["group_id"]) == ([3], [1])
+    with rounds(script, group_reward="add") as env:
+        env.reset()
+        assert list(env.step(dict.fromkeys(env.agents, (0,)))[1].values()) == [3]
+
+
+def test_an_agent_that_changes_sides_does_not_pay_its_old_group():
+    changed = [member(0, paid=1), member(1, paid=5, group=2), member(2, paid=5, group=2)]
+    script = Script([member(0), member(1), member(2, group=2)], changed)
+    with ugb.make_groups(script) as envs, pytest.warns(ugb.UnityWarning, match="another group"):
+        assert play(envs, 1)[0][1].tolist() == [1, 5]
+    with rounds(script, group_reward="add") as env:
+        env.reset()
+        assert list(env.step(dict.fromkeys(env.agents, (0,)))[1].values()) == [1, 5, 5]
+
+
+def test_reset_options_that_are_no_dict_are_named():
+    with ugb.make_groups("mock:line") as envs, pytest.raises(TypeError, match="must be a dict"):
+        envs.reset(options=3)
+
+
 def test_a_behavior_that_appears_late_needs_a_spec():
     def first_move(**options):
         with rounds("mock:tictactoe", **options) as env:

@@ -115,9 +115,10 @@ class UnityGroupsEnv(VectorView):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         """Begin a round in every row. Seeds and parameters work as in `make_vec`."""
+        parameters = reset_parameters(options)
         if options and not np.all(options.get("reset_mask", True)):
             raise ValueError("Unity cannot reset single groups, and rows begin anew by themselves.")
-        self._engine.reset(seed, reset_parameters(options))
+        self._engine.reset(seed, parameters)
         super().reset(seed=None if seed is None else int(seed))
         self._table.clear()
         self._group_rewards.clear()
@@ -213,8 +214,19 @@ class UnityGroupsEnv(VectorView):
         np.add.at(earned["initial_reward"], rows, batch.initial_reward)
         earned["restarted"][rows] |= batch.restarted
         reports: dict[int, list[Report]] = defaultdict(list)
+        strays = self._places.strays(batch, rows)
         for index, (row, place) in enumerate(zip(rows.tolist(), places.tolist(), strict=True)):
-            reports[row].append(Report.of(place, batch, index))
+            if strays[index]:
+                self._group_rewards[row].forget(place)
+                self._engine.game.notices.warn_once(
+                    "changed group",
+                    f"An agent of {self._behavior!r} joined another group during its episode. It "
+                    "stays in its row until that ends, and the group reward that it reports is "
+                    "left out. Register agents before their first decision, or use "
+                    'make_parallel(episodes="rounds").',
+                )
+            else:
+                reports[row].append(Report.of(place, batch, index))
             if batch.truncated is not None:
                 self._rounds[row].note_end(batch.message, bool(batch.truncated[index]))
         for row, own in reports.items():
@@ -265,6 +277,16 @@ class _Places:
 
     def of(self, batch: Batch) -> IntArray:
         return np.array([self._place_of[batch.player, slot] for slot in batch.slots.tolist()])
+
+    def strays(self, batch: Batch, rows: IntArray) -> BoolArray:
+        """Which records name another group than their row's, once late ids are taken over."""
+        ids, named = batch.group_id, batch.group_id != 0
+        own = self.group_ids[batch.player * self._groups :][: self._groups]
+        for row in set(rows[named & (self.group_ids[rows] == 0)].tolist()):
+            group, *more = set(ids[named & (rows == row)].tolist())
+            if not more and group not in own:
+                self.group_ids[row] = group
+        return np.asarray(named & (ids != self.group_ids[rows]))
 
     def assign(self, batch: Batch, running: BoolArray) -> IntArray:
         """The places of some decisions. A newcomer gets its slot's old place back if it can."""

@@ -104,6 +104,16 @@ class UnityRoundsEnv(UnityParallelEnv, ParallelEnv):  # type: ignore[misc]
         for table in self._tables.values():
             table.clear(np.flatnonzero(~table.running))
 
+    def _follow_group(self, agent: str, batch: Batch, row: int) -> int:
+        """An agent's group. It keeps it to its episode's end if Unity names no other."""
+        before, group = self._group_of.get(agent, 0), int(batch.group_id[row])
+        if not group and (batch.acted[row] or batch.truncated is not None):
+            return before
+        if before and group != before:
+            self._groups[before].forget(agent)
+        self._group_of[agent] = group
+        return group
+
     def _show(
         self, batches: list[Batch]
     ) -> tuple[dict[str, Observation], dict[str, float], dict[str, dict[str, Any]]]:
@@ -117,9 +127,7 @@ class UnityRoundsEnv(UnityParallelEnv, ParallelEnv):  # type: ignore[misc]
                 initial[agent] += float(batch.initial_reward[row])
                 if batch.truncated is not None:
                     self._round.note_end(batch.message, bool(batch.truncated[row]))
-                elif not (batch.acted[row] and self._group_of[agent]):
-                    self._group_of[agent] = int(batch.group_id[row])
-                if group := self._group_of[agent]:
+                if group := self._follow_group(agent, batch, row):
                     key = batch.message, batch.truncated is None, group
                     reports[key].append(Report.of(agent, batch, row))
         shares: dict[int, Array] = defaultdict(lambda: np.zeros(2))

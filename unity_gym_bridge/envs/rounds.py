@@ -64,15 +64,17 @@ class Round:
 
 
 class Report(NamedTuple):
-    """The group reward in one member's record. `identity` is as in `Batch`."""
+    """The group reward in one member's record. `identity` and `acted` are as in `Batch`."""
 
     member: Hashable
     identity: int
     reward: float
+    acted: bool
 
     @classmethod
     def of(cls, member: Hashable, batch: Batch, row: int) -> Report:
-        return cls(member, int(batch.identity[row]), float(batch.group_reward[row]))
+        reward = float(batch.group_reward[row])
+        return cls(member, int(batch.identity[row]), reward, bool(batch.acted[row]))
 
 
 class GroupReward:
@@ -90,6 +92,11 @@ class GroupReward:
         self._running: set[Hashable] = set()
         self._in_doubt: set[Hashable] = set()
 
+    def forget(self, member: Hashable) -> None:
+        """Drop a member that now reports for another group."""
+        self._identities.pop(member, None)
+        self._running.discard(member)
+
     def take(self, reports: list[Report], *, ended: bool) -> tuple[float, float]:
         """Read the terminals of one message, in Unity's order, or its decisions.
 
@@ -97,7 +104,8 @@ class GroupReward:
             What is newly counted, as reward and as initial reward. It is the second if no member
             was running, so that it follows no action.
         """
-        counted, follows_action = self._counted, bool(self._running)
+        counted = self._counted
+        follows_action = bool(self._running) or any(one.acted for one in reports)
         known = [one for one in reports if self._identities.get(one.member) == one.identity]
         usable = [one for one in known if one.member not in self._in_doubt]
         if not usable and self._running <= self._in_doubt:
@@ -105,13 +113,13 @@ class GroupReward:
         new = 0.0
         if usable:  # Of several terminals the last is the latest, so it has missed nothing.
             new = usable[-1].reward - counted[usable[-1].member]
-        elif not follows_action:
+        elif not self._running:
             new = max((one.reward for one in reports), key=abs)
         for member in counted:
             counted[member] += new
         if usable:
             self._in_doubt = {member for member in self._in_doubt if counted[member]}
-        for member, identity, _ in reports:
+        for member, identity, *_ in reports:
             self._identities[member], counted[member] = identity, 0.0
             (self._in_doubt.discard if usable else self._in_doubt.add)(member)
             (self._running.discard if ended else self._running.add)(member)
