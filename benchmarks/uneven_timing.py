@@ -55,13 +55,15 @@ def mean_return(algorithm, seed, *, staggered, exact):
     with sb3.make(Mirror(staggered=staggered), agents=AGENTS, seed=seed) as env:
         shared = {"policy_kwargs": {"net_arch": [32, 32]}, "learning_rate": 3e-3, "gamma": 0.9}
         if algorithm is SAC:
-            model, steps = SAC("MlpPolicy", env, batch_size=64, tau=0.05, seed=seed, **shared), 2500
+            own = {"batch_size": 128, "tau": 0.1, "ent_coef": 0.02, "learning_starts": 2000}
+            model, steps = SAC("MlpPolicy", env, seed=seed, **own, **shared), 4000
         else:
             model, steps = PPO("MlpPolicy", env, n_steps=64, seed=seed, **shared), 2560
         if exact:
             sb3.exact(model)
         elif staggered:
             steps *= PERIOD  # as many real decisions, and as many updates
+            model.learning_starts *= PERIOD
             model.train_freq = model.train_freq._replace(frequency=PERIOD)
         model.learn(steps)
     return ugb.evaluate(Mirror(), sb3.as_policy(model), seed=seed + 100).mean_return

@@ -5,6 +5,7 @@ import runpy
 import subprocess
 import sys
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -164,16 +165,16 @@ def test_rollouts_equal_the_ledger_and_discount_by_own_decisions(algorithm, trut
 @pytest.mark.parametrize(("scene", "rows"), [("ondemand", 3), ("elimination", 4)])
 def test_buffers_equal_unitys_ledger(real_player, tmp_path, scene, rows, algorithm):
     args, initial = ["--scene", scene, "--ledger", tmp_path / "ledger"], {}
+
+    def noting_initial_rewards(call, *args, **kwargs):
+        obs, *_, info = result = call(*args, **kwargs)
+        for row in np.flatnonzero(info["initial_reward"]):
+            initial[(0, *key(obs[row])[:2])] = info["initial_reward"][row]
+        return result
+
     with sb3.make(real_player(), args=args, agents=rows, group_reward="separate") as env:
-        for name in ("reset", "step"):
-
-            def noting(*args, call=getattr(env.view, name), **kwargs):
-                obs, *_, info = result = call(*args, **kwargs)
-                for row in np.flatnonzero(info["initial_reward"]):
-                    initial[(0, *key(obs[row])[:2])] = info["initial_reward"][row]
-                return result
-
-            setattr(env.view, name, noting)
+        env.view.reset = partial(noting_initial_rewards, env.view.reset)
+        env.view.step = partial(noting_initial_rewards, env.view.step)
         seen = Rollouts() if algorithm is PPO else None
         model = sb3.exact(small(algorithm, env)).learn(400, seen)
     ledger = Ledger.of_file(tmp_path / "ledger")

@@ -53,7 +53,7 @@ def exact(model: Model) -> Model:
     if model.env is not None:
         advise_on_padding(_adapter(model.env).view, None)
     if not isinstance(model, _Exact):
-        model.__class__ = _exact_class(type(model))
+        model.__class__ = _exact_class(type(model))  # type: ignore[arg-type]
     return model
 
 
@@ -72,7 +72,7 @@ def _check_model(model: Any) -> None:
             f"{type(model.replay_buffer).__name__}, as neighbors in the buffer are no longer one "
             "agent's steps. Leave out replay_buffer_class= and n_steps="
         )
-    elif model.replay_buffer.optimize_memory_usage:  # type: ignore[union-attr]
+    elif model.replay_buffer.optimize_memory_usage:
         problem = "optimize_memory_usage=True, which stores no next observations. Leave it out"
     else:
         return
@@ -129,7 +129,8 @@ class _Steps(int):
     env: _Decisions
 
     def __gt__(self, steps_taken: int) -> bool:
-        return self.env.stored + len(self.env.finished) // self.env.num_envs < int(self)
+        steps: int = self.env.stored + len(self.env.finished) // self.env.num_envs
+        return steps < int(self)
 
 
 class _Decisions(VecEnvWrapper):  # type: ignore[misc]
@@ -252,7 +253,7 @@ class _OnPolicy(_Exact):
         fill = partial(self._fill_rollout, rollout_buffer, rollout_buffer.add)
         limit, self._interrupted = self._decisions.limit(n_rollout_steps), True
         with _overriding(rollout_buffer, add=self._hold_step, compute_returns_and_advantage=fill):
-            going_on = super().collect_rollouts(  # type: ignore[misc]
+            going_on = super().collect_rollouts(
                 self._decisions, callback, rollout_buffer, limit, *args
             )
         self._interrupted = not going_on
@@ -314,15 +315,13 @@ class _OffPolicy(_Exact):
         limit, self._interrupted = self._decisions.limit(train_freq.frequency), True
         if train_freq.unit is TrainFrequencyUnit.STEP:
             train_freq = train_freq._replace(frequency=limit)
-        result = super().collect_rollouts(  # type: ignore[misc]
-            self._decisions, callback, train_freq, *args, **kwargs
-        )
+        result = super().collect_rollouts(self._decisions, callback, train_freq, *args, **kwargs)
         self._interrupted = not result.continue_training
         return result._replace(episode_timesteps=self._decisions.stored * self.n_envs)
 
     def _store_transition(self, replay_buffer: Any, *args: Any) -> None:
         holder = SimpleNamespace(add=self._hold_step)
-        super()._store_transition(holder, *args)  # type: ignore[misc]
+        super()._store_transition(holder, *args)
         env = self._decisions
         if len(env.finished) >= self.n_envs:
             step, env.finished = env.finished[: self.n_envs], env.finished[self.n_envs :]
@@ -331,7 +330,7 @@ class _OffPolicy(_Exact):
             replay_buffer.add(obs, next_obs, actions, rewards, dones, list(infos))
             env.stored += 1
             self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
-            super()._on_step()  # type: ignore[misc]
+            super()._on_step()
 
     def _on_step(self) -> None:
         """Wait for a stored step, since DQN counts these calls to update its target."""
