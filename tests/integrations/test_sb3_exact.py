@@ -327,8 +327,8 @@ def test_a_deep_copy_of_a_policy_is_frozen(algorithm, use_sde):
     assert np.array_equal(copy.deepcopy(frozen)(obs), before)
 
 
-@pytest.mark.filterwarnings("ignore:.*asked for a decision")
 def test_sac_learns_from_staggered_agents_only_when_exact():
     run = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "uneven_timing.py")
     assert run["mean_return"](SAC, 0, staggered=True, exact=True) > 0.85
-    assert run["mean_return"](SAC, 0, staggered=True, exact=False) < 0.5
+    with pytest.warns(ugb.UnityWarning, match="asked for a decision"):
+        assert run["mean_return"](SAC, 0, staggered=True, exact=False) < 0.5
