@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,11 @@ from unity_gym_bridge.runtime.selection import only_match
 
 if TYPE_CHECKING:
     from unity_gym_bridge.export.networks import Network
+
+# By the top-level package of one of a model's classes: a module of this package, and its `Network`.
+_LIBRARIES = {
+    "stable_baselines3": ("sb3_network", "SB3Network"),
+}
 
 # Wrappers that a network would be exported without. An SB3 model's VecNormalize goes inside it.
 _CHANGING_WRAPPERS = {
@@ -77,17 +83,20 @@ def export_onnx(
     spec, form = view.behavior_specs[name], view._spaces(name)
     target = Target.choose(package_version, view.package_version)
     network: Network
-    if isinstance(model, torch.nn.Module):
-        network = PlainNetwork(model, form, recurrent=memory_size > 0)
-    elif hasattr(model, "get_vec_normalize_env") and not memory_size:
-        from unity_gym_bridge.export.sb3_network import SB3Network
-
-        network = SB3Network(model, env, form)
+    if kind := _library_network(model):
+        if memory_size:
+            raise TypeError(
+                f"Pass {type(model).__name__} without memory_size, which is for plain modules."
+            )
+        network = kind(model, env, form, name)
+    elif isinstance(model, torch.nn.Module):
+        network = PlainNetwork(model, form, memory_size)
     else:
         raise TypeError(
-            "model must be a torch.nn.Module, or a Stable-Baselines3 model without memory_size; "
+            f"model must be a torch.nn.Module, or come from one of {', '.join(_LIBRARIES)}; "
             f"got {type(model).__name__}."
         )
+    memory_size = network.memory_size
     try:
         check_shapes(network, spec, form, memory_size)
         data = build_model(network, spec, form, tensors_for(spec, memory_size), target)
@@ -100,6 +109,15 @@ def export_onnx(
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(data)
     return path
+
+
+def _library_network(model: Any) -> Any:
+    """The `Network` class of the library that a model comes from, if any."""
+    for base in type(model).__mro__:
+        if entry := _LIBRARIES.get(base.__module__.partition(".")[0]):
+            with needs_extra("onnx"):
+                return getattr(importlib.import_module(f"{__package__}.{entry[0]}"), entry[1])
+    return None
 
 
 def _unchanged_view(env: Any, *, plain: bool) -> View:

@@ -18,10 +18,12 @@ class Network(torch.nn.Module):  # type: ignore[misc]
     """A copy of a model on the CPU, in the spaces of its env.
 
     `forward(obs, memory)` gives the continuous values, then a score for each choice of the env's
-    mask, as one (B, n) tensor, and the next memory.
+    mask, as one (B, n) tensor, and the next memory. A library's subclass is built as
+    `Kind(model, env, spaces, behavior)`, where `env` is None if a spec stands in for it.
     """
 
     knows_masks = True
+    memory_size = 0
 
     def typical(self, sensors: list[Array]) -> list[Array]:
         """Move random observations to where the model expects them."""
@@ -33,13 +35,15 @@ class Network(torch.nn.Module):  # type: ignore[misc]
 
 
 class PlainNetwork(Network):
-    def __init__(self, module: Any, form: BehaviorSpaces, *, recurrent: bool) -> None:
+    def __init__(self, module: Any, form: BehaviorSpaces, memory_size: int) -> None:
         super().__init__()
         self.module = copy.deepcopy(module).cpu().eval()
-        self._form, self._recurrent = form, recurrent
+        self._form, self.memory_size = form, memory_size
 
     def forward(self, obs: Any, memory: Any) -> tuple[Any, Any]:
-        output, memory = self.module(obs, memory) if self._recurrent else (self.module(obs), memory)
+        output, memory = (
+            self.module(obs, memory) if self.memory_size else (self.module(obs), memory)
+        )
         return torch.cat(list(output), 1) if isinstance(output, (tuple, list)) else output, memory
 
     def live(self, obs: Any, allowed: Array | None, memory: Array) -> tuple[Actions, Array]:

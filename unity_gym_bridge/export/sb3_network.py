@@ -18,7 +18,7 @@ _ALGORITHMS = ("PPO", "A2C", "SAC", "DQN", "MaskablePPO")
 
 
 class SB3Network(Network):
-    def __init__(self, model: Any, env: Any, form: BehaviorSpaces) -> None:
+    def __init__(self, model: Any, env: Any, form: BehaviorSpaces, behavior: str) -> None:
         super().__init__()
         kinds = [kind.__name__ for kind in type(model).__mro__ if kind.__name__ in _ALGORITHMS]
         if not kinds:
