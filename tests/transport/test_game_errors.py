@@ -143,10 +143,12 @@ def test_a_player_that_gives_up_on_connecting_fails_without_the_timeout(build, p
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the launcher is a shell")
-@pytest.mark.parametrize("graphics", [False, True])
-def test_a_null_graphics_device_warns_only_if_graphics_were_asked_for(game, graphics):
+@pytest.mark.parametrize(("scene", "graphics"), [("grid", False), ("grid", True), ("ball", True)])
+def test_a_null_graphics_device_warns_only_if_a_camera_was_to_render(tmp_path, scene, graphics):
+    game = ugb.mock.write_build(scene, tmp_path / "Game")
     launcher = ["sh", "-c", 'echo Forcing GfxDevice: Null; exec "$@"', "sh"]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ugb.UnityWarning)
         ugb.make_vec(game, launcher=launcher, args=["-logFile", "-"], graphics=graphics).close()
-    assert sum("GfxDevice: Null" in str(warning.message) for warning in caught) == graphics
+    warned = sum("GfxDevice: Null" in str(warning.message) for warning in caught)
+    assert warned == (graphics and scene == "grid")

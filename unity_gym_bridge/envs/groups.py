@@ -86,7 +86,9 @@ class UnityGroupsEnv(VectorView):
         **options: Unpack[ViewOptions],
     ) -> None:
         self.autoreset_mode, max_steps = AutoresetMode.SAME_STEP, check_max_steps(max_steps)
-        options["group_reward"] = "add"  # it is part of a row's reward, whatever was asked
+        options["group_reward"] = (
+            options.get("group_reward") or "add"
+        )  # a row's reward has it anyway
         with self._opening(build, Selection(behavior, single=True), players, options):
             engine, self._behavior = self._engine, self.behavior
             self._own_spaces = own = self._spaces(self._behavior)

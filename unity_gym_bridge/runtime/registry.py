@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import os
-import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,27 +14,24 @@ class _Closable(Protocol):
     def close(self) -> None: ...
 
 
-_open: weakref.WeakKeyDictionary[_Closable, str] = weakref.WeakKeyDictionary()
+# No lock, which an interrupt or a fork could leave held: each use of these is one atomic call.
+_open: dict[weakref.ref[_Closable], str] = {}
 _watchers: list[list[_Closable]] = []
-_lock = threading.RLock()
 
 
 def register(owner: _Closable, description: str) -> None:
-    with _lock:
-        _open[owner] = description
-        for opened in _watchers:
-            opened.append(owner)
+    _open[weakref.ref(owner, lambda dead: _open.pop(dead, None))] = description
+    for opened in _watchers.copy():
+        opened.append(owner)
 
 
 def unregister(owner: _Closable) -> None:
-    with _lock:
-        _open.pop(owner, None)
+    _open.pop(weakref.ref(owner), None)
 
 
 def still_open() -> dict[_Closable, str]:
     """Whatever owns running players, with the build that it was opened on."""
-    with _lock:
-        return dict(_open)
+    return {owner: build for ref, build in _open.copy().items() if (owner := ref()) is not None}
 
 
 @contextmanager
@@ -56,11 +52,5 @@ def close_all() -> None:
         owner.close()
 
 
-def _forget_the_parents() -> None:
-    global _lock
-    _lock = threading.RLock()  # another thread may have held it at the fork
-    _open.clear()
-
-
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_the_parents)
+    os.register_at_fork(after_in_child=_open.clear)
