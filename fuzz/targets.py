@@ -107,6 +107,8 @@ def png_seeds(folder):
             (3, [], one),
             (1, [], wire.png_file(PIXELS[..., 0])),
             (4, [], wire.png_file(PIXELS[..., :4])),
+            (6, [1, 2, 3, 4, 5, 6], wire.png_file(PIXELS[..., :4]) * 2),
+            (1, [1, 1, 1], wire.deep_gray_png_file(PIXELS[..., 0] * 900.0)),
             (2, [1, 1, 1, 2, 2, 2], one * 2),
             (8, [1, 2, 3, 4, 0, 0, 5, 6, 7, 8, 0, 0], black + one * 2),
         ]:

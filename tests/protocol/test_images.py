@@ -3,6 +3,7 @@ import zlib
 import numpy as np
 import pytest
 
+from tests.protocol import wire
 from tests.protocol.wire import agent, brain, call, connect, floats, observe, png, png_file
 from unity_gym_bridge.core.errors import NonFiniteError, ProtocolError
 
@@ -113,6 +114,22 @@ def test_a_chunk_that_looks_like_the_end_of_a_file():
 def test_pngs_with_one_or_four_channels():
     assert_same(observe(png(png_file(noise(1)[..., 0]), [4, 5, 1])), noise(1), np.uint8)
     assert_same(observe(png(png_file(noise(4)), [4, 5, 4])), noise(4), np.uint8)
+
+
+@pytest.mark.parametrize("mapping", [[], [0, 1, 2, 3, 4, 5]])
+def test_alpha_is_no_channel_in_two_rgba_pngs_for_six_channels(mapping):
+    files = png_file(noise(8)[..., :4]) + png_file(noise(8)[..., 4:])
+    colors = noise(8)[..., [0, 1, 2, 4, 5, 6]]
+    assert_same(observe(png(files, [4, 5, 6], mapping)), colors, np.uint8)
+    assert_same(observe(png(files, [4, 5, 8], range(8) if mapping else [])), noise(8), np.uint8)
+
+
+@pytest.mark.parametrize("mapping", [[], [0, 0, 0]])
+def test_a_16_bit_gray_png_is_scaled_and_keeps_its_depth_as_floats(mapping):
+    depths = np.linspace(0, 65535, 20).round().reshape(4, 5, 1)
+    observation = png(wire.deep_gray_png_file(depths[..., 0]), [4, 5, 1], mapping)
+    assert_same(observe(observation), np.rint(depths / 257), np.uint8)
+    np.testing.assert_allclose(observe(observation, float_images=True), depths / 65535, atol=1e-6)
 
 
 GOOD = png_file(noise(3))

@@ -77,6 +77,12 @@ def png_file(pixels, **options):
     return file.getvalue()
 
 
+def deep_gray_png_file(pixels):
+    file = io.BytesIO()
+    Image.fromarray(np.ascontiguousarray(pixels, np.uint16)).save(file, "PNG")
+    return file.getvalue()
+
+
 def png(data, shape, mapping=(), name="Camera", **fields):
     """A compressed observation, from bytes or from pixels with a multiple of three channels."""
     if not isinstance(data, bytes):

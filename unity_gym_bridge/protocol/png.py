@@ -56,8 +56,10 @@ def decode_png(
     elif channels == 1:
         mapping = (0, 0, 0)  # gray travels as color
 
-    found = sum(image.shape[2] for image in images)
     needed = len(mapping) or channels
+    if 3 * len(images) >= needed:  # alpha is a channel only where the colors are too few
+        images = [image[..., :3] for image in images]
+    found = sum(image.shape[2] for image in images)
     if found < needed or (mapping and found >= needed + 3):
         raise ValueError(
             f"it has {len(images)} PNG file(s) with {found} channels in all, but needs "
@@ -127,6 +129,8 @@ def _read_any(file: bytes, height: int, width: int) -> Array:
     with Image.open(io.BytesIO(file), formats=["PNG"]) as image:
         if image.size != (width, height):
             raise ValueError("its headers disagree about its size")
+        if image.mode.startswith("I"):  # 16-bit gray, which Pillow would clip at 255
+            return np.dstack([np.asarray(image, np.float32) / 257] * 3)
         return np.asarray(image if image.mode in ("RGB", "RGBA") else image.convert("RGB"))
 
 
@@ -163,14 +167,14 @@ def _missing_filler(images: list[Array], mapping: Sequence[int], channels: int) 
             not rest
             and fillers < frames
             and stacked == list(mapping)
-            and not any(image.any() for image in images[:fillers])
+            and not any(image[..., :3].any() for image in images[:fillers])
         ):
             return [images[0]] * missing
     return []
 
 
 def _apply_mapping(pixels: Array, mapping: Sequence[int], channels: int, average: bool) -> Array:
-    """Give uint8 if no channels were averaged, and float32 from 0 to 255 otherwise."""
+    """Keep the type if no channels were averaged, and give float32 from 0 to 255 otherwise."""
     sources: list[list[int]] = [[] for _ in range(channels)]
     for source, output in enumerate(mapping):
         if output >= 0:
