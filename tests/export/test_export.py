@@ -10,8 +10,8 @@ torch = pytest.importorskip("torch")
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 baselines = pytest.importorskip("stable_baselines3")
-from sb3_contrib import MaskablePPO, RecurrentPPO  # noqa: E402
-from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize  # noqa: E402
+from sb3_contrib import MaskablePPO  # noqa: E402
+from stable_baselines3.common.vec_env import VecNormalize  # noqa: E402
 
 from unity_gym_bridge.integrations import sb3  # noqa: E402
 
@@ -211,17 +211,45 @@ def test_a_module_that_cannot_be_exported_is_refused_with_the_reason(tmp_path, m
     assert not list(tmp_path.iterdir())
 
 
-def test_what_unity_could_not_repeat_is_refused(tmp_path):
-    env, path = sb3.make(scene(VECTOR, 2)), tmp_path / "model.onnx"
-    with pytest.raises(ValueError, match="RecurrentPPO cannot"):
-        ugb.export_onnx(RecurrentPPO("MlpLstmPolicy", env), env, path)
-    with pytest.raises(ValueError, match="VecFrameStack changes"):
-        ugb.export_onnx(baselines.PPO("MlpPolicy", stacked := VecFrameStack(env, 2)), stacked, path)
-    with pytest.raises(ValueError, match="VecNormalize changes"):
-        ugb.export_onnx(torch.nn.Linear(8, 2), VecNormalize(env), path)
-    with pytest.raises(ValueError, match="NormalizeObservation changes"):
-        ugb.export_onnx(torch.nn.Linear(8, 2), ugb.wrappers.NormalizeObservation(env.view), path)
-    env.close()
+def test_a_module_that_has_just_trained_exports_and_keeps_its_gradients(tmp_path):
+    module = torch.nn.Linear(8, 2)
+    module.latest = module(torch.ones(1, 8))
+    with ugb.make_vec(scene(VECTOR, 2)) as envs:
+        assert ugb.export_onnx(module, envs, tmp_path / "model.onnx").exists()
+    assert module.training
+    assert module.latest.grad_fn is not None
+
+
+def test_a_module_built_on_an_sb3_layer_is_a_plain_module(tmp_path):
+    with ugb.make_vec(scene(VECTOR, 8)) as envs:
+        module = baselines.common.torch_layers.FlattenExtractor(envs.single_observation_space)
+        assert ugb.export_onnx(module, envs, tmp_path / "model.onnx").exists()
+
+
+def spec_of(sensors, continuous=0, branches=(), package="4.0.0"):
+    behavior = ugb.BehaviorSpec(sensors, ugb.ActionSpec(continuous, branches))
+    return ugb.SceneSpec({"A?team=0": behavior}, {"A?team=0": 3}, package_version=package)
+
+
+@pytest.mark.parametrize("options", [{}, {"flatten_actions": True, "images": "float"}])
+def test_a_spec_file_gives_a_loaded_model_the_same_file_as_its_env(tmp_path, options):
+    spec = spec_of(SEVERAL, 0, (3, 2), "2.0.1")
+    spec.save(tmp_path / "spec.json")
+    with sb3.make(mock.like(spec), **options) as env:
+        baselines.PPO("MultiInputPolicy", env, n_steps=8).save(tmp_path / "model")
+    model = baselines.PPO.load(tmp_path / "model")
+    by_env = ugb.export_onnx(model, env, tmp_path / "a.onnx", package_version="2.0.1")
+    by_spec = ugb.export_onnx(model, tmp_path / "spec.json", tmp_path / "b.onnx")
+    assert by_spec.read_bytes() == by_env.read_bytes()
+
+
+def test_a_module_takes_the_options_of_a_spec_as_arguments(tmp_path):
+    module, spec, path = torch.nn.Linear(8, 6), spec_of(VECTOR, 0, (3, 2)), tmp_path / "model.onnx"
+    with pytest.raises(ValueError, match=r"\(3, 6\).*\(3, 5\)"):
+        ugb.export_onnx(module, spec, path)
+    assert ugb.export_onnx(module, spec, path, flatten_actions=True).exists()
+    with ugb.make_vec(mock.like(spec)) as envs, pytest.raises(TypeError, match="env has its own"):
+        ugb.export_onnx(module, envs, path, flatten_actions=True)
 
 
 UNITYS_OWN = {

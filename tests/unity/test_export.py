@@ -10,7 +10,7 @@ torch = pytest.importorskip("torch")
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
 baselines = pytest.importorskip("stable_baselines3")
-from sb3_contrib import MaskablePPO  # noqa: E402
+from sb3_contrib import QRDQN, TQC, TRPO, MaskablePPO, RecurrentPPO  # noqa: E402
 from stable_baselines3.common.vec_env import VecNormalize  # noqa: E402
 from torch import nn  # noqa: E402
 
@@ -37,6 +37,11 @@ SB3_CASES = {
     "float image": (baselines.PPO, "MultiInputPolicy", "--sensors 6x5x4,3"),
     "masked": (MaskablePPO, "MlpPolicy", "--branches 3,2"),
     "hybrid": (baselines.PPO, "MlpPolicy", "--continuous 2 --branches 3,2"),
+    "td3": (baselines.TD3, "MlpPolicy", "--sensors 8"),
+    "ddpg": (baselines.DDPG, "MlpPolicy", "--sensors 8"),
+    "tqc": (TQC, "MlpPolicy", "--sensors 8"),
+    "trpo": (TRPO, "MlpPolicy", "--sensors 8"),
+    "exact": (baselines.PPO, "MlpPolicy", "--sensors 8"),
 }
 
 
@@ -46,14 +51,78 @@ def test_sb3_models_act_inside_unity_as_in_python(real_player, tmp_path, case):
     player, scene = real_player("2.0.1"), probe(flags)
     env = sb3.make(player, args=scene, seed=0)
     wrapped = VecNormalize(env) if case == "buffer" else env
-    size = {"buffer_size": 100} if algorithm is baselines.SAC else {"n_steps": 8}
-    model = algorithm(kind, wrapped, seed=0, **size).learn(24)
+    is_off_policy = algorithm in (baselines.SAC, baselines.TD3, baselines.DDPG, TQC)
+    size = {"buffer_size": 100} if is_off_policy else {"n_steps": 8}
+    model = algorithm(kind, wrapped, seed=0, **size)
+    (sb3.exact(model) if case == "exact" else model).learn(24)
     env.close()
-    if algorithm is not baselines.SAC:
+    if not is_off_policy:
         nn.init.normal_(model.policy.action_net.weight, std=0.05)  # it starts too near 0
     path = ugb.export_onnx(model, wrapped, tmp_path / "model.onnx")
     ledger = play_in_unity(player, path, scene, TICKS)
     assert_acts_alike(ledger, env, Stateless(sb3.as_policy(model)))
+
+
+def test_qr_dqn_takes_its_best_allowed_choice_inside_unity(real_player, tmp_path):
+    player, scene = real_player("2.0.1"), probe("--branches 5")
+    with sb3.make(player, args=scene, seed=0) as env:
+        model = QRDQN("MlpPolicy", env, seed=0, buffer_size=100, learning_starts=8).learn(24)
+
+    def best(obs, mask):
+        quantiles = model.quantile_net(torch.tensor(obs)).detach().numpy()
+        return np.where(mask, quantiles.mean(1), -np.inf).argmax(1)
+
+    path = ugb.export_onnx(model, env, tmp_path / "model.onnx")
+    assert_acts_alike(play_in_unity(player, path, scene, TICKS), env, Stateless(best))
+
+
+class Remembering:
+    def __init__(self, model):
+        self.model, self.states = model, {}
+
+    def act(self, obs, mask, slots, first):
+        state = self.states.get(slots[0])
+        action, self.states[slots[0]] = self.model.predict(obs, state, first, deterministic=True)
+        return action
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+def test_recurrent_ppo_remembers_inside_unity_as_in_python(real_player, tmp_path, layers):
+    player, scene = real_player("2.0.1"), probe("--sensors 8")
+    sizes = {"lstm_hidden_size": 16, "n_lstm_layers": layers}
+    with sb3.make(player, args=scene, seed=0) as env:
+        model = RecurrentPPO("MlpLstmPolicy", env, n_steps=8, seed=0, policy_kwargs=sizes).learn(24)
+    nn.init.normal_(model.policy.action_net.weight, std=0.3)
+    path = ugb.export_onnx(model, env, tmp_path / "model.onnx")
+    ledger = play_in_unity(player, path, scene, TICKS)
+    assert sum(row["first"] for row in ledger) > 3
+    assert_acts_alike(ledger, env, Remembering(model))
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        assert_acts_alike([{**row, "first": True} for row in ledger], env, Remembering(model))
+
+
+@pytest.mark.parametrize("flatten_first", [True, False])
+def test_our_wrappers_run_inside_unity(real_player, tmp_path, flatten_first):
+    player, scene = real_player("2.0.1"), probe("--sensors 8,4x3,6x5x3png")
+    flatten, normalize = ugb.wrappers.FlattenObservation, ugb.wrappers.NormalizeObservation
+    first, second = (flatten, normalize) if flatten_first else (normalize, flatten)
+    with ugb.make_vec(player, args=scene, seed=0) as view:
+        env = ugb.wrappers.TransformObservation(
+            second(first(view)), lambda x: np.clip(x / 2, -1, 1)
+        )
+        env.reset()
+        for _ in range(TICKS):
+            env.step(np.zeros((3, 2), np.float32))
+    torch.manual_seed(0)
+    module = nn.Linear(110, 2)
+
+    def live(obs, mask):
+        for layer in (env.env.env, env.env):
+            obs = layer._convert(layer._parts(obs))
+        return module(torch.tensor(env.func(obs))).detach().numpy()
+
+    path = ugb.export_onnx(module, env, tmp_path / "model.onnx")
+    assert_acts_alike(play_in_unity(player, path, scene, TICKS), env, Stateless(live))
 
 
 class Module(nn.Module):

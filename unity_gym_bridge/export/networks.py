@@ -14,6 +14,18 @@ from unity_gym_bridge.envs.nested import each
 from unity_gym_bridge.envs.spaces import BehaviorSpaces
 
 
+class _WithoutGradients(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_refused = func is torch.Tensor.__deepcopy__ and not args[0].is_leaf
+        return args[0].detach().clone() if is_refused else func(*args, **(kwargs or {}))
+
+
+def frozen_copy(module: Any) -> Any:
+    """A copy on the CPU, in evaluation mode, even if training left it results with gradients."""
+    with _WithoutGradients():
+        return copy.deepcopy(module).cpu().eval()
+
+
 class Network(torch.nn.Module):  # type: ignore[misc]
     """A copy of a model on the CPU, in the spaces of its env.
 
@@ -24,6 +36,11 @@ class Network(torch.nn.Module):  # type: ignore[misc]
 
     knows_masks = True
     memory_size = 0
+
+    @staticmethod
+    def takes(model: Any) -> bool:
+        """Whether this is a policy, and not a plain module built from the library's layers."""
+        return True
 
     def typical(self, sensors: list[Array]) -> list[Array]:
         """Move random observations to where the model expects them."""
@@ -37,7 +54,7 @@ class Network(torch.nn.Module):  # type: ignore[misc]
 class PlainNetwork(Network):
     def __init__(self, module: Any, form: BehaviorSpaces, memory_size: int) -> None:
         super().__init__()
-        self.module = copy.deepcopy(module).cpu().eval()
+        self.module = frozen_copy(module)
         self._form, self.memory_size = form, memory_size
 
     def forward(self, obs: Any, memory: Any) -> tuple[Any, Any]:
