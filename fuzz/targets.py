@@ -15,8 +15,8 @@ from tests.protocol import wire
 from tests.support import demos
 from unity_gym_bridge.core.actions import Actions
 from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec, SensorSpec
-from unity_gym_bridge.protocol import side_channels
 from unity_gym_bridge.protocol.connection import Connection
+from unity_gym_bridge.protocol.side_channels import channels as side_channels
 from unity_gym_bridge.recordings.playback import Playback
 from unity_gym_bridge.recordings.traffic import TrafficReader
 
@@ -147,6 +147,10 @@ def demo_seeds(folder):
     for closed in (True, False):
         yield demos.write_demo(folder / "seed", vectors, 1, [2], closed=closed).read_bytes()
         yield demos.write_demo(folder / "seed", images, 0, [2, 3], "A", closed).read_bytes()
+        yield demos.write_demo(folder / "seed", vectors, closed=closed).read_bytes()  # actuators
+    yield demos.write_demo(folder / "seed", vectors, 1, [2], **demos.LONG_HEADER).read_bytes()
+    yield demos.write_demo(folder / "seed", vectors, 1, [2], copy=False).read_bytes()
+    yield demos.write_demo(folder / "seed", []).read_bytes()
 
 
 def recording(data, folder):

@@ -197,3 +197,45 @@ def test_a_png_with_swapped_sides_is_told_to_make_the_grid_square():
     with pytest.raises(ProtocolError, match="same x and z") as caught:
         observe(png(png_file(np.zeros((6, 4, 3), np.uint8)), (4, 6, 3)))
     assert "compression to None" not in str(caught.value)
+
+
+COUNTED = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+
+
+def test_a_custom_float_sensor_in_package_3_gives_one_warning_that_names_image_order():
+    sensor = floats(COUNTED, name="Board", dimension_properties=[1, 2, 2])
+    agents = {"A": [agent(0, sensor, sensor)], "B": [agent(1, sensor)]}
+    with pytest.warns(UserWarning, match="'Board'.*image_order") as caught:
+        connect("1.5.0", "3.0.0").receive(call(agents, [brain(), brain("B")]))
+    assert len(caught) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_image_order_puts_a_custom_float_sensor_right_without_a_warning():
+    decoded = observe(floats(COUNTED, name="Board"), "3.0.0", image_order="chw")
+    assert_same(decoded, COUNTED.transpose(1, 2, 0), np.float32)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("package", "name", "values"),
+    [
+        ("3.0.0", "StackingSensor_size2_CameraSensor", 0 * COUNTED),
+        ("3.0.0", "RenderTextureSensor", 0 * COUNTED),
+        ("3.0.0", "Map-OneHot", COUNTED % 2),
+        ("3.0.0", "Gems (cells)", COUNTED % 2),
+        ("3.0.0", "Eye", COUNTED / 255),
+        ("3.0.0", "Board", COUNTED[:1]),
+        ("2.3.0", "Board", COUNTED),
+        ("4.0.1", "Board", COUNTED),
+    ],
+)
+def test_stock_sensors_and_certain_orders_give_no_warning(package, name, values):
+    assert observe(floats(values, name=name), package).size == values.size
+
+
+@pytest.mark.filterwarnings("error")
+def test_kept_nan_is_black_in_an_image_of_bytes():
+    records = [agent(0, png(noise(3), [4, 5, 3])), agent(1, floats(noise(3) * np.nan))]
+    result = connect(nonfinite="keep").receive(call({"A": records}, [brain()]))
+    assert not result["A"].obs[0][1].any()

@@ -5,6 +5,9 @@ from pathlib import Path
 import unity_gym_bridge as ugb
 from unity_gym_bridge.protocol.generated import mlagents_wire_pb2 as wire
 
+# Makes the metadata of a short file 33 bytes long.
+LONG_HEADER = {"demonstration_name": "x" * 18, "number_episodes": 16384, "mean_reward": 1}
+
 
 def delimited(message):
     data, prefix = message.SerializeToString(), b""
@@ -22,10 +25,13 @@ def record(obs, continuous=(), discrete=(), name="", **info):
     )
 
 
-def write_demo(path, records, size=0, branches=(), behavior="A?team=0", closed=True, version=1):
-    meta = wire.DemonstrationMeta(
-        api_version=version, demonstration_name="Expert", number_steps=len(records) * closed
-    )
+def write_demo(
+    path, records, size=0, branches=(), behavior="A?team=0", closed=True, version=1, **header
+):
+    """`header` takes fields of the metadata, and copy=False to write as a Python script does."""
+    copies = header.pop("copy", closed)
+    header.setdefault("demonstration_name", "Expert")
+    meta = wire.DemonstrationMeta(api_version=version, number_steps=len(records) * closed, **header)
     actions = wire.ActionSpec(
         num_continuous_actions=size,
         num_discrete_actions=len(branches),
@@ -35,7 +41,8 @@ def write_demo(path, records, size=0, branches=(), behavior="A?team=0", closed=T
     body = b"".join(map(delimited, [brain, *records]))
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(delimited(meta).ljust(33, b"\0") + body + meta.SerializeToString() * closed)
+    head, rest = delimited(meta), bytes(33) + body + meta.SerializeToString() * copies
+    path.write_bytes(head + rest[len(head) :])
     return path
 
 

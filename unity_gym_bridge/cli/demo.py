@@ -29,7 +29,7 @@ _LAGS: dict[str, Any] = {"auto": "auto", "yes": True, "no": False}
 )
 @click.option(
     "--nonfinite",
-    type=click.Choice(["raise", "replace"], case_sensitive=False),
+    type=click.Choice(["raise", "replace", "keep"], case_sensitive=False),
     default="raise",
     help="What to do at NaN or infinity. Default: raise.",
 )

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
-from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers.utils import create_zero_array
 
 from unity_gym_bridge.core.arguments import check_count
 from unity_gym_bridge.core.arrays import Array, BoolArray, Observation
 from unity_gym_bridge.envs.nested import each, put, stack, take, zeros
+from unity_gym_bridge.envs.spaces import batch_space
 from unity_gym_bridge.envs.vector import VectorStep
 from unity_gym_bridge.envs.wrappers import BoxWrapper, reset_rows
 

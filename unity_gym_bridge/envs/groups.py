@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
-from gymnasium.vector.utils import batch_space
 from typing_extensions import Unpack
 
 from unity_gym_bridge.core.arguments import check_count
@@ -16,6 +15,7 @@ from unity_gym_bridge.core.arrays import Array, BoolArray, IntArray, Observation
 from unity_gym_bridge.core.errors import SceneMismatchError
 from unity_gym_bridge.envs.nested import take
 from unity_gym_bridge.envs.rounds import GroupReward, Report, Round, check_max_steps
+from unity_gym_bridge.envs.spaces import batch_space
 from unity_gym_bridge.envs.vector import VectorStep, VectorView, with_valid_rows
 from unity_gym_bridge.envs.view import ViewOptions, reset_parameters
 from unity_gym_bridge.runtime.batch import Answer, Batch, SlotTable

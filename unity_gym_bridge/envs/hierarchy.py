@@ -10,13 +10,13 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
-from gymnasium.vector.utils import batch_space
 
 from unity_gym_bridge.core.actions import check_continuous, check_discrete
 from unity_gym_bridge.core.arguments import check_count
 from unity_gym_bridge.core.arrays import Array, BoolArray, IntArray, Observation
 from unity_gym_bridge.envs.members import ViewMembers
 from unity_gym_bridge.envs.nested import as_action_batch, each, put, take, zeros
+from unity_gym_bridge.envs.spaces import batch_space
 
 LowLevel = Callable[[Any, Any, Array | None], Any] | Sequence[Callable[[Any, Array | None], Any]]
 

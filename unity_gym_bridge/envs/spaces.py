@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector import utils
 
 from unity_gym_bridge.core.actions import (
     Actions,
@@ -19,6 +20,7 @@ from unity_gym_bridge.core.actions import (
     check_discrete,
 )
 from unity_gym_bridge.core.arrays import Array, Observation
+from unity_gym_bridge.core.errors import warn
 from unity_gym_bridge.core.specs import BehaviorSpec, SensorSpec
 
 MAX_FLATTENED_CHOICES = 2**20
@@ -173,6 +175,27 @@ def rename_sensors(obs: _Sensors, keys: dict[str, str]) -> _Sensors:
         return obs
     parts = [(keys[key], part) for key, part in cast(Any, obs).items()]
     return cast(_Sensors, spaces.Dict(parts) if isinstance(obs, spaces.Dict) else dict(parts))
+
+
+def batch_space(space: spaces.Space[Any], n: int) -> spaces.Space[Any]:
+    """Gymnasium's `batch_space`, but a `Dict` keeps its order instead of being sorted."""
+    batched = utils.batch_space(space, n)
+    if isinstance(space, spaces.Dict) and isinstance(batched, spaces.Dict):
+        batched.spaces = {key: batched[key] for key in space}
+    return batched
+
+
+def warn_if_reordered(own: object, other: object, culprit: str) -> None:
+    """Warn if two `Dict` spaces have their common sensors in different orders."""
+    if not (isinstance(own, spaces.Dict) and isinstance(other, spaces.Dict)):
+        return
+    ours = [key for key in own if key in other.spaces]
+    theirs = [key for key in other if key in own.spaces]
+    if ours != theirs:
+        warn(
+            f"{culprit} puts the sensors in the order {theirs}, and Unity's is {ours}. Flattening "
+            "the two gives different vectors, so take sensors by name, or flatten first."
+        )
 
 
 def as_frame(image: Array) -> Array:

@@ -7,12 +7,12 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space
 from typing_extensions import Unpack
 
 from unity_gym_bridge.core.arguments import check_choice, check_count
 from unity_gym_bridge.core.arrays import Array, BoolArray, Observation
 from unity_gym_bridge.core.errors import SceneMismatchError
+from unity_gym_bridge.envs.spaces import batch_space
 from unity_gym_bridge.envs.view import View, ViewOptions, reset_parameters
 from unity_gym_bridge.runtime.batch import Answer, Batch, SlotTable
 from unity_gym_bridge.runtime.builds import BuildLike

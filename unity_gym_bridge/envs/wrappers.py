@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
-from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from unity_gym_bridge.core.arrays import Array, BoolArray, Observation
 from unity_gym_bridge.envs.groups import UnityGroupsEnv
 from unity_gym_bridge.envs.members import ViewMembers
 from unity_gym_bridge.envs.nested import each, put, stack, take
+from unity_gym_bridge.envs.spaces import batch_space, warn_if_reordered
 from unity_gym_bridge.envs.vector import VectorStep
 
 
@@ -131,6 +131,8 @@ class FlattenObservation(_ObservationWrapper):
 
     def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
         super().__init__(env)
+        own = getattr(env.unwrapped, "single_observation_space", None)
+        warn_if_reordered(own, env.single_observation_space, "A wrapper below FlattenObservation")
         low = self._join([box.low for box in self._boxes.values()], self._members)
         high = self._join([box.high for box in self._boxes.values()], self._members)
         self._set_space(spaces.Box(low, high, dtype=low.dtype.type))

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from unity_gym_bridge.core.arrays import Array
 from unity_gym_bridge.core.errors import SceneMismatchError, warn
 from unity_gym_bridge.core.specs import BehaviorSpec
-from unity_gym_bridge.envs.spaces import BehaviorSpaces
+from unity_gym_bridge.envs.spaces import BehaviorSpaces, warn_if_reordered
 from unity_gym_bridge.envs.view import View, layers
 
 
@@ -30,6 +30,8 @@ def view_of(like: Any) -> View:
                 f"A wrapper changes the {name} to {outer}. Demonstrations are in the unwrapped "
                 "env's spaces, so apply the same change to them."
             )
+        else:
+            warn_if_reordered(own, outer, "A wrapper")
     return env
 
 
@@ -55,15 +57,24 @@ class DemoSpaces:
         self.spec = BehaviorSpec(tuple(sensors), recorded.actions)
 
     @classmethod
-    def of(cls, view: View | None, file: str, behavior: str, recorded: BehaviorSpec) -> DemoSpaces:
-        """Use the view's behavior of this name, or its first that fits, or the file's own spec."""
+    def of(
+        cls, view: View | None, file: str, behavior: str, recorded: BehaviorSpec, *, guessed: bool
+    ) -> DemoSpaces:
+        """Use the view's behavior of this name, or its first that fits, or the file's own spec.
+
+        Where the sizes of the recorded branches are `guessed`, the view's take their place.
+        """
         if view is None:
             return cls(recorded, recorded, BehaviorSpaces(recorded))
         names = view.behaviors or list(view.behavior_specs)
         names = [n for n in names if n.split("?")[0] == behavior.split("?")[0]] or names
         for name in sorted(names, key=lambda name: name != behavior):
-            if _fits(recorded, wanted := view.behavior_specs[name]):
-                return cls(recorded, wanted, view._spaces(name))
+            wanted, spec = view.behavior_specs[name], recorded
+            branches = wanted.actions.discrete_branches
+            if guessed and len(branches) == len(recorded.actions.discrete_branches):
+                spec = replace(spec, actions=replace(spec.actions, discrete_branches=branches))
+            if _fits(spec, wanted):
+                return cls(spec, wanted, view._spaces(name))
         offered = "".join(f"\n  env:  {n!r} has {view.behavior_specs[n]}" for n in names)
         raise SceneMismatchError(
             f"{file} does not fit the env.\n  file: {behavior!r} has {recorded}{offered}\n"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -23,8 +23,9 @@ from unity_gym_bridge.core.errors import (
 from unity_gym_bridge.core.limits import Limits, check_limits, enforce, values_per_agent
 from unity_gym_bridge.core.step_result import BatchedStepResult
 from unity_gym_bridge.envs.view import View
+from unity_gym_bridge.experience.demo_actions import recorded_actions
 from unity_gym_bridge.experience.demo_spaces import DemoSpaces, view_of
-from unity_gym_bridge.protocol.decoding import decode_records, decode_spec
+from unity_gym_bridge.protocol.decoding import decode_action_spec, decode_records, decode_spec
 from unity_gym_bridge.protocol.generated.mlagents_wire_pb2 import AgentInfo, AgentInfoActionPair
 from unity_gym_bridge.protocol.layout import ImageLayout
 from unity_gym_bridge.protocol.nonfinite import FiniteGuard
@@ -76,7 +77,7 @@ def load_demos(
     lag: bool | Literal["auto"] = "auto",
     *,
     image_order: Literal["hwc", "chw"] | None = None,
-    nonfinite: Literal["raise", "replace"] = "raise",
+    nonfinite: Literal["raise", "replace", "keep"] = "raise",
     limits: Limits | None = None,
 ) -> list[DemoEpisode]:
     """Read the episodes that Unity's Demonstration Recorder wrote. docs/demos.md has the details.
@@ -86,7 +87,8 @@ def load_demos(
         like: An env of this package, wrapped or not, whose spaces the episodes are to have.
         lag: Whether each record holds the action that led to it, as Unity writes them.
         image_order: The order of the values of uncompressed images. The default is "hwc".
-        nonfinite: Whether to raise at NaN or infinity in observations and rewards, or read 0.
+        nonfinite: At NaN or infinity in observations and rewards, "raise", "replace" it with 0, or
+            "keep" it.
         limits: Bounds on the memory that a file can take.
 
     Raises:
@@ -118,7 +120,7 @@ class DemoReader:
         view: View | None = None,
         lag: bool | Literal["auto"] = "auto",
         image_order: Literal["hwc", "chw"] | None = None,
-        nonfinite: Literal["raise", "replace"] = "raise",
+        nonfinite: Literal["raise", "replace", "keep"] = "raise",
         limits: Limits | None = None,
     ) -> None:
         if lag not in (True, False) and str(lag).strip().lower() != "auto":
@@ -127,15 +129,17 @@ class DemoReader:
         if image_order is not None:
             self._image_order = check_choice("image_order", image_order, "hwc", "chw")
         self._view, self._out_of_range = view, 0
-        self._guard = FiniteGuard(check_choice("nonfinite", nonfinite, "raise", "replace"))
+        self._guard = FiniteGuard(check_choice("nonfinite", nonfinite, "raise", "replace", "keep"))
         self._limits = check_limits(limits)
         self.file = DemoFile(path, self._limits)
         self.behavior = self.file.brain.brain_name
-        self.lagged = self.file.lagged if isinstance(lag, str) else bool(lag)
+        self.lagged = self.file.from_recorder if isinstance(lag, str) else bool(lag)
+        self._lag_is_guess = isinstance(lag, str) and not self.file.from_recorder
 
     def episodes(self) -> Iterator[DemoEpisode]:
         run: list[_Record] = []
         without_action = 0
+        bare_ends: list[tuple[float, float]] = []
         for record in self._records():
             done = record.terminated or record.truncated
             if run:
@@ -146,12 +150,30 @@ class DemoReader:
                 if not (has_action and same_episode):
                     yield from self._finish(run)
                     run = []
+            elif done:
+                result = record.result
+                bare_ends.append((float(result.reward[0]), float(result.group_reward[0])))
             run.append(record)
             if done:
                 yield from self._finish(run)
                 # Without lag, the record that ends an episode also begins the next.
                 run = [] if self.lagged else [record]
         yield from self._finish(run)
+        if self._lag_is_guess:
+            warn(
+                f"{self.file.path} was written or converted by a script, so its lag is a guess. "
+                "Each action is paired with the observation in its own record, and a record that "
+                "ends an episode also begins the next. Pass lag=False to confirm that, or "
+                "lag=True if a record holds the action that led to it, as Unity's recorder writes."
+            )
+        if bare_ends:
+            reward, group_reward = map(sum, zip(*bare_ends, strict=True))
+            warn(
+                f"{len(bare_ends)} of the episodes in {self.file.path} end without a step. They "
+                f"are left out, with a reward of {reward:g} and a group reward of "
+                f"{group_reward:g} in all. Check whether the game calls EndEpisode again before "
+                "the agent's next decision."
+            )
         if self._out_of_range:
             warn(
                 f"{self._out_of_range} actions in {self.file.path} lie outside its "
@@ -184,11 +206,15 @@ class DemoReader:
         if not first.observations:
             raise ProtocolError("It holds no sensors. Files from before ML-Agents 0.12 look so.")
 
+        actions, guessed = recorded_actions(self.file, decode_action_spec(self.file.brain))
+
         def choose(*, channels_first: bool) -> None:
             self._layout = ImageLayout(channels_first, self._image_order or "hwc")
-            spec = decode_spec(self.file.brain, first, self._layout)
+            spec = replace(decode_spec(self.file.brain, first, self._layout), actions=actions)
             self._values = values_per_agent(self._limits, self.behavior, spec)
-            self.spaces = DemoSpaces.of(self._view, str(self.file.path), self.behavior, spec)
+            self.spaces = DemoSpaces.of(
+                self._view, str(self.file.path), self.behavior, spec, guessed=guessed
+            )
 
         try:
             choose(channels_first=False)
@@ -197,10 +223,14 @@ class DemoReader:
                 choose(channels_first=True)
             except SceneMismatchError:
                 raise mismatch from None
+        if guessed and self._view is None:
+            warn(
+                f"{self.file.path} does not declare the branches of its actuator components. "
+                f"Their sizes are guessed from the highest choices, as {actions.discrete_branches}"
+                ", and masks of another width are left out. Pass like=env for the true sizes."
+            )
         for sensor in first.observations:
-            shape = self._layout.shape(sensor)
-            reordered = shape != tuple(sensor.shape) and shape[2] > 1
-            if reordered and not sensor.compression_type and self._image_order is None:
+            if self._image_order is None and self._layout.is_ambiguous(sensor):
                 warn(
                     f"{self.file.path} does not say in which order sensor {sensor.name!r} wrote "
                     'its values. They are read as image_order="hwc", which suits the built-in '

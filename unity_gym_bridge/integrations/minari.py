@@ -7,8 +7,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Dict
 
 from unity_gym_bridge.core.extras import needs_extra
+from unity_gym_bridge.envs.spaces import warn_if_reordered
 from unity_gym_bridge.experience.demos import DemoEpisode
 
 with needs_extra("minari"):
@@ -45,6 +47,8 @@ def export(episodes: Iterable[DemoEpisode], dataset_id: str, **metadata: Any) ->
                 f"A dataset has one pair of spaces, but {episodes[0].path} has {spaces} and "
                 f"{episode.path} has {other}. Export them separately."
             )
+    if isinstance(spaces[0], Dict):
+        warn_if_reordered(spaces[0], Dict(sorted(spaces[0].items())), "On loading, Minari")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"`\w+` is set to None|env_spec is None")
         return minari.create_dataset_from_buffers(

@@ -28,7 +28,7 @@ from unity_gym_bridge.protocol.decoding import decode_records, decode_spec
 from unity_gym_bridge.protocol.encoding import encode_actions, pad_terminals
 from unity_gym_bridge.protocol.engine_settings import TRAINER_SETTINGS, check_engine
 from unity_gym_bridge.protocol.generated import mlagents_wire_pb2 as wire
-from unity_gym_bridge.protocol.layout import ImageLayout
+from unity_gym_bridge.protocol.layout import ImageLayout, is_stock_image
 from unity_gym_bridge.protocol.nonfinite import FiniteGuard
 from unity_gym_bridge.protocol.parameters import Sampler, check_parameters
 from unity_gym_bridge.protocol.scalars import check_int32
@@ -62,8 +62,8 @@ class Connection:
             order that the player's version implies. It changes neither how the declared shape is
             read, nor PNG observations, nor the result, which is always (height, width, channel).
         float_images: Whether PNG sensors give float32 from 0 to 1 rather than uint8.
-        nonfinite: At NaN or infinity, "raise" `NonFiniteError`, or "replace" it with 0 and warn
-            once.
+        nonfinite: At NaN or infinity, "raise" `NonFiniteError`, "replace" it with 0 and warn
+            once, or "keep" it.
         notices: Remembers which warnings have been given.
         limits: What the player may make us hold.
 
@@ -84,7 +84,7 @@ class Connection:
         stats: Statistics | None = None,
         image_order: Literal["hwc", "chw"] | None = None,
         float_images: bool = False,
-        nonfinite: Literal["raise", "replace"] = "raise",
+        nonfinite: Literal["raise", "replace", "keep"] = "raise",
         notices: Notices | None = None,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
@@ -98,7 +98,7 @@ class Connection:
         self._num_areas = check_int32(num_areas, "num_areas", minimum=1)
         self._image_order = image_order
         self._float_images = float_images
-        notices = notices or Notices()
+        self._notices = notices = notices or Notices()
         self._guard = FiniteGuard(nonfinite, notices)
         self._stats = Statistics() if stats is None else stats
         self._router = Router(side_channels, self._stats, notices, limits)
@@ -286,6 +286,15 @@ class Connection:
         self._values_per_agent[name] = values_per_agent(self._limits, name, spec)
         self.behavior_specs[name] = spec
         self._column_decoders[name] = ColumnDecoder.of(name, spec, first, self._layout, self._guard)
+        for sensor in first.observations if self._image_order is None else ():
+            if self._layout.is_ambiguous(sensor) and not is_stock_image(sensor):
+                self._notices.warn_once(
+                    "image_order",
+                    f"Sensor {sensor.name!r} of behavior {name!r} may be a custom one, whose order "
+                    f"ML-Agents {self.package_version} does not tell. It is read as if written by "
+                    'writer[channel, row, column]; pass image_order="hwc" to confirm that. If it '
+                    'fills writer[i] one whole channel after another, pass image_order="chw".',
+                )
 
     def _decode(self, name: str, records: Sequence[bytes], message_size: int) -> BatchedStepResult:
         decoder = self._column_decoders[name]

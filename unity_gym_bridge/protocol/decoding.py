@@ -133,7 +133,8 @@ def decode_records(
         if column.dtype != np.uint8:
             guard.check(column, agent_ids, behavior, sensor_label(index, sensor.name))
             if as_uint8:
-                column = np.rint(column.clip(0, 1) * 255).astype(np.uint8)
+                # A byte cannot keep NaN.
+                column = np.rint(np.nan_to_num(column).clip(0, 1) * 255).astype(np.uint8)
         obs.append(column)
 
     result = BatchedStepResult(

@@ -5,12 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from unity_gym_bridge.core.arrays import Array
+from unity_gym_bridge.core.specs import is_stock_grid
 from unity_gym_bridge.protocol.generated.mlagents_wire_pb2 import Observation
 from unity_gym_bridge.protocol.versions import Version
 
 # Dimension properties: the two axes of the plane are 2, and the channel axis is 1.
 _CHANNELS_FIRST_BY_PROPERTIES: dict[tuple[int, ...], bool] = {(1, 2, 2): True, (2, 2, 1): False}
+_STOCK_NAMES = ("camera", "rendertexture", "match3", " (cells)", " (special)")
+_CAMERA_LEVELS = 3 * 255  # gray is the mean of three bytes
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,29 @@ class ImageLayout:
             return values.reshape(channels, height, width).transpose(1, 2, 0)
         return values.reshape(shape)
 
+    def is_ambiguous(self, observation: Observation) -> bool:
+        """Whether its values would be arranged otherwise if they were in the declared order."""
+        shape = self.shape(observation)
+        return (
+            len(shape) == 3
+            and not observation.compression_type
+            and self.float_order == "hwc"
+            and self._declares_channels_first(observation)
+            and min(shape[0] * shape[1], shape[2]) > 1
+        )
+
     def _declares_channels_first(self, observation: Observation) -> bool:
         properties = tuple(observation.dimension_properties)
         return _CHANNELS_FIRST_BY_PROPERTIES.get(properties, self.channels_first)
+
+
+def is_stock_image(observation: Observation) -> bool:
+    """Whether one of Unity's own sensors wrote this, by its name or a renamed camera's values."""
+    name = observation.name
+    if is_stock_grid(name) or any(stock in name.lower() for stock in _STOCK_NAMES):
+        return True
+    values = np.array(observation.float_data.data[:])
+    if not ((values >= 0) & (values <= 1)).all():
+        return False
+    levels = values * _CAMERA_LEVELS
+    return bool((values % 1).any() and np.allclose(levels, levels.round(), rtol=0, atol=1e-3))

@@ -2,19 +2,21 @@
 
 Each message follows its length, a varint. The metadata is at byte 0, the behavior at byte 33, and
 the records come next. On closing, the recorder fills in their number, and leaves a copy of the
-metadata, without a length, at the end.
+metadata, without a length, at the end. Metadata of 33 bytes then overwrites the behavior's length.
 """
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
-from unity_gym_bridge.core.errors import FileFormatError, require_file, warn
+from unity_gym_bridge.core.errors import FileFormatError, LimitError, Notices, require_file
 from unity_gym_bridge.core.limits import DEFAULT_LIMITS, Limits, enforce
 from unity_gym_bridge.protocol.generated.mlagents_wire_pb2 import (
     AgentInfoActionPair,
@@ -28,6 +30,7 @@ _Message = TypeVar("_Message", bound=Message)
 _VERSION = 1
 _BEHAVIOR_OFFSET = 33
 _MAX_METADATA_BYTES = 127
+_MAX_TWO_BYTE_LENGTH = 2**14
 _FOREIGN = "Is it a .demo file from Unity's Demonstration Recorder, and not a Git LFS pointer?"
 
 
@@ -57,14 +60,13 @@ class DemoFile:
     """A file's header, and a stream of its records.
 
     Attributes:
-        lagged: Whether a record holds the action that led to its observation, as Unity's recorder
-            writes it. False only for a finished file that has neither the copy of the metadata
-            nor a team in its behavior's name.
+        from_recorder: False for a finished file without the copy of the metadata. Unity's recorder
+            always leaves that, so a script wrote or converted such a file.
     """
 
     def __init__(self, path: Path, limits: Limits = DEFAULT_LIMITS) -> None:
         self.path, self._limits = path, limits
-        self._size = path.stat().st_size
+        self._size, self._notices = path.stat().st_size, Notices()
         with path.open("rb") as file:
             place = "its header at byte 0"
             metadata = self._read_message(file, min(self._size, 1 + _MAX_METADATA_BYTES))
@@ -77,18 +79,20 @@ class DemoFile:
                     f"It has format version {self.meta.api_version}, and this release reads up to "
                     f"{_VERSION}. Upgrade unity-gym-bridge.",
                 )
-            file.seek(_BEHAVIOR_OFFSET)
             place = f"its behavior at byte {_BEHAVIOR_OFFSET}"
-            self.brain = self._parse(
-                BrainParameters, self._read_message(file, self._size) or b"", place
-            )
+            if file.tell() > _BEHAVIOR_OFFSET:
+                self.brain = self._recover_behavior(file, place)
+            else:
+                file.seek(_BEHAVIOR_OFFSET)
+                data = self._read_message(file, self._size)
+                self.brain = self._parse(BrainParameters, data or b"", place)
             if not self.brain.ListFields() or self.meta.number_steps < 0:
                 raise self.error(place, f"It is missing, damaged or cut short. {_FOREIGN}")
             self._start = file.tell()
             file.seek(max(self._start, self._size - len(metadata)))
             has_copy = file.read() == metadata
         self._end = self._size - len(metadata) * has_copy
-        self.lagged = has_copy or "?team=" in self.brain.brain_name or not self.meta.number_steps
+        self.from_recorder = has_copy or not self.meta.number_steps
 
     def records(self) -> Iterator[tuple[str, AgentInfoActionPair]]:
         """Yield each record's place in the file, for error messages, and the record."""
@@ -108,14 +112,39 @@ class DemoFile:
                         "here. Copy or record it again.",
                     )
                 else:
-                    warn(
-                        f"{self.path} has no record count, as after a crash. Its {number - 1} "
-                        "whole records were read."
+                    problem = (
+                        "is empty: the recording was finished before its agent made a decision."
+                        if self._start == self._end < self._size
+                        else f"has no record count, as after a crash. Its {number - 1} whole "
+                        "records were read."
                     )
+                    self._notices.warn_once("count", f"{self.path} {problem}")
                     return
 
     def error(self, place: str, problem: object) -> FileFormatError:
         return FileFormatError(f"Cannot read {self.path}, in {place}: {problem}")
+
+    def _recover_behavior(self, file: BinaryIO, place: str) -> BrainParameters:
+        """Try each value of the overwritten byte, until a record follows a behavior."""
+        file.seek(_BEHAVIOR_OFFSET + 1)
+        rest = file.read(_MAX_TWO_BYTE_LENGTH)
+        for lost in range(256):
+            with suppress(FileFormatError, LimitError):
+                mended = io.BytesIO(bytes([lost]) + rest)
+                data = self._read_message(mended, 1 + len(rest))
+                brain = self._parse(BrainParameters, data or b"", place)
+                if not brain.brain_name:
+                    continue
+                start = file.seek(_BEHAVIOR_OFFSET + mended.tell())
+                data = self._read_message(file, self._size)
+                if self._parse(AgentInfoActionPair, data or b"", place).agent_info.observations:
+                    file.seek(start)
+                    return brain
+        raise self.error(
+            place,
+            "The header is so long that it has overwritten it. Record again with a shorter "
+            f"Demonstration Name. {_FOREIGN}",
+        )
 
     def _parse(self, kind: type[_Message], data: bytes, place: str) -> _Message:
         try:

@@ -81,7 +81,8 @@ class PlayerOptions(TypedDict, total=False):
         Option("warn", "What to do at an exception in the game."),
     ]
     nonfinite: Annotated[
-        Literal["raise", "replace"], Option("raise", 'At NaN or infinity; "replace" gives 0.')
+        Literal["raise", "replace", "keep"],
+        Option("raise", 'At NaN or infinity; "replace" gives 0, and "keep" passes it on.'),
     ]
     limits: Annotated[Limits | None, Option(None, "Bounds on what a player may send.")]
     spec: Annotated[
@@ -172,7 +173,7 @@ class Settings:
         )
         self.max_restarts = check_count("max_restarts", value["max_restarts"], 0)
         self.game_errors: str = choice("game_errors")
-        self.nonfinite: Literal["raise", "replace"] = choice("nonfinite")
+        self.nonfinite: Literal["raise", "replace", "keep"] = choice("nonfinite")
         self.limits = check_limits(value["limits"])
         self.spec = load_spec(value["spec"], self.limits)
         self.float_images: bool = choice("images") == "float"
