@@ -192,7 +192,7 @@ def test_a_file_cut_or_changed_anywhere_plays_a_true_part_and_then_says_so(tmp_p
         (gzip.compress(b"other", mtime=0), "not a recording"),
         (b"UGBREC\r\n\x03\x00", "format version 3.*Upgrade"),
         (b"UGBREC\n\x01\x00\x1f\x8b", "line ends"),
-        (None, "Cannot open"),
+        (None, "There is no recording"),
     ],
 )
 def test_other_files_are_refused(tmp_path, data, words):
