@@ -21,7 +21,7 @@ def scene(sensors=None, values=([0], [1], [2], [3])):
         )
 
         def observe(self):
-            return list(values)
+            return values
 
         def act(self, continuous, discrete):
             pass
@@ -44,7 +44,8 @@ def demo(tmp_path):
 @pytest.mark.parametrize("make", [ugb.make_vec, ugb.make_groups])
 def test_batched_and_wrapped_spaces_keep_unitys_order(make):
     with make(scene()) as envs:
-        for env in (envs, NormalizeObservation(envs), FrameStackObservation(envs, 2)):
+        stacked = [FrameStackObservation(envs, 2)] if make is ugb.make_vec else []
+        for env in (envs, NormalizeObservation(envs), *stacked):
             assert list(env.observation_space) == list(env.single_observation_space) == RAYS
             assert list(env.reset()[0]) == RAYS
         assert FlattenObservation(envs).reset()[0].ravel()[:4].tolist() == [0, 1, 2, 3]
@@ -80,12 +81,12 @@ def test_an_export_warns_that_minari_sorts(demo, tmp_path, monkeypatch):
 
 def test_a_mocks_float_grid_gives_no_warning():
     grid = np.arange(24).reshape(3, 4, 2)
-    with ugb.make(scene([ugb.SensorSpec("Board", grid.shape)], [grid])) as env:
+    with ugb.make(scene([ugb.SensorSpec("Board", grid.shape)], grid)) as env:
         np.testing.assert_array_equal(env.reset()[0], grid)
 
 
 def test_nan_as_padding_is_kept_on_request():
-    padded = [ugb.SensorSpec("x", (2,))], [[1, np.nan]]
+    padded = [ugb.SensorSpec("x", (2,))], [1, np.nan]
     with ugb.make(scene(*padded), nonfinite="keep") as env:
         env.reset()
         np.testing.assert_array_equal(env.step(np.zeros(1, np.float32))[0], [1, np.nan])

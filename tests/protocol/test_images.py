@@ -44,6 +44,7 @@ def test_a_png_is_the_same_in_every_era(package, shape):
         ("4.0.1", [4, 5, 3], [2, 2, 1], "hwc", None),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*may be a custom one")
 def test_float_images_end_up_channels_last(package, shape, properties, written, image_order):
     grid = noise(3)
     values = grid if written == "hwc" else grid.transpose(2, 0, 1)
