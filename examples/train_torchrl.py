@@ -39,9 +39,10 @@ def train(build, seed, steps, players):
         TensorDictSequential(actor, explore),
         frames_per_batch=8 * env.batch_size[0],
         total_frames=steps,
+        postproc=torchrl.exact(env),  # leaves out the rows whose agents did not ask
     )
     for number, batch in enumerate(collector, 1):
-        buffer.extend(batch.reshape(-1))
+        buffer.extend(batch)
         explore.step(batch.numel())
         for _ in range(6):
             optimizer.zero_grad()

@@ -1,6 +1,8 @@
 """The env, and RLlib's own episodes filled from it. Nothing here starts Ray."""
 
 import importlib
+import json
+import re
 import sys
 
 import numpy as np
@@ -176,6 +178,37 @@ def test_more_agents_than_names_need_a_spec():
         env.step(zeros(env.reset()[0]))
         with pytest.raises(ugb.UnityError, match=r"2 agents at once.*spec="):
             env.reset()
+
+
+@pytest.mark.parametrize("shape", [(4, 4, 3), (36, 36, 3), (20, 50, 1), (128, 128, 3)])
+def test_the_filters_named_for_an_image_without_a_default_cnn_work(shape):
+    torch = pytest.importorskip("torch")
+    from ray.rllib.algorithms.ppo import PPOConfig
+
+    camera = png(np.indices((*shape[:2], 3), np.uint8)[0], shape)
+    with (
+        pytest.warns(ugb.UnityWarning, match="no default CNN") as caught,
+        rllib.make(Script([ask(1, [camera])])) as env,
+    ):
+        obs = env.reset()[0][A0]
+    named = json.loads(re.search(r"model_config=({.*})", str(caught[0].message))[1])
+    spec = (
+        PPOConfig()
+        .rl_module(model_config=named)
+        .get_rl_module_spec(
+            spaces={"default_policy": (env.get_observation_space(A0), env.get_action_space(A0))}
+        )
+    )
+    chosen = spec.build().forward_inference({"obs": torch.from_numpy(obs[None])})
+    assert chosen["action_dist_inputs"].shape == (1, 2)
+
+
+@pytest.mark.filterwarnings("error::unity_gym_bridge.UnityWarning")
+@pytest.mark.parametrize(("side", "flatten"), [(84, None), (36, False), (36, True)])
+def test_no_cnn_is_named_where_none_is_needed(side, flatten):
+    camera = png(np.indices((side, side, 3), np.uint8)[0], (side, side, 3))
+    with rllib.make(Script([ask(1, [camera])]), flatten_observations=flatten) as env:
+        assert env.reset()[0][A0].ndim == (1 if flatten else 3)
 
 
 def test_observations_suit_the_default_encoders():

@@ -12,6 +12,7 @@ import torch
 from gymnasium.error import ResetNeeded
 from tianshou.algorithm.algorithm_base import Policy
 from tianshou.data import Batch, Collector, VectorReplayBuffer
+from tianshou.env import VectorEnvWrapper
 
 import unity_gym_bridge as ugb
 from tests.support.ledger import Generated, check_transitions
@@ -124,3 +125,25 @@ def test_seed_applies_to_the_next_reset_only():
         assert np.array_equal(envs.reset()[0], expected)
         envs.step(np.zeros((len(envs), 2)))
         assert not np.array_equal(envs.reset()[0], expected)
+
+
+def test_a_list_of_seeds_acts_as_its_first():
+    with make("mock:line", masks=False, players=2) as envs:
+        expected = envs.reset(seed=3)[0]
+        envs.step([0, 0])
+        assert envs.seed([3, 9]) == envs.seed(np.int64(3)) == [[3], [4]]
+        envs.seed(np.array([3, 9]))
+        assert np.array_equal(envs.reset()[0], expected)
+        with pytest.raises(ValueError, match="each of 2 rows"):
+            envs.seed([1, 2, 3])
+
+
+def test_attributes_come_for_each_row_also_through_a_wrapper():
+    with make("mock:line", players=2) as envs:
+        wrapped = VectorEnvWrapper(envs)
+        assert wrapped.spec == [None, None]
+        assert wrapped.metadata == [envs.view.metadata] * 2
+        assert wrapped.get_env_attr("observation_space") == envs.observation_space
+        assert wrapped.get_env_attr("behavior", 1) == [envs.behavior]
+        with pytest.raises(AttributeError, match="missing"):
+            wrapped.get_env_attr("missing")

@@ -30,6 +30,7 @@ from unity_gym_bridge.runtime.selection import Selection
 
 with needs_extra("ray"):
     from ray.rllib.env.multi_agent_env import MultiAgentEnv
+    from ray.rllib.models.utils import get_filter_config
 
 __all__ = ["UnityMultiAgentEnv", "make", "policy_ids", "policy_mapping_fn"]
 
@@ -61,7 +62,7 @@ def make(
         lives: How many names a behavior's pool holds for each of its agents.
         flatten_observations: Whether to join all sensors into one vector. By default a lone camera
             stays an image, and sensors without a camera are joined, as RLlib's default encoders
-            need. False keeps a `Dict`, for your own RLModule.
+            need. False keeps a `Dict` or any image, for your own RLModule or `conv_filters`.
         **options
     """
     own = {"behavior": behavior, "lives": lives, "flatten_observations": flatten_observations}
@@ -182,6 +183,8 @@ class UnityMultiAgentEnv(NamedAgents, MultiAgentEnv):  # type: ignore[misc]
                 "default encoders cannot take. Pass flatten_observations=True for one vector, or "
                 "flatten_observations=False to keep the Dict for your own RLModule."
             )
+        if flatten is None and has_camera and space.shape:
+            self._warn_if_no_default_cnn(behavior, space.shape)
         if flatten or (flatten is None and not has_camera):
             self._flattened.add(behavior)
             space = spaces.flatten_space(space)
@@ -190,6 +193,21 @@ class UnityMultiAgentEnv(NamedAgents, MultiAgentEnv):  # type: ignore[misc]
         self.observation_spaces.update(dict.fromkeys(names, space))
         self.action_spaces.update(dict.fromkeys(names, copy.deepcopy(own.action_space)))
         self._table(behavior, agents)
+
+    def _warn_if_no_default_cnn(self, behavior: str, shape: tuple[int, ...]) -> None:
+        try:
+            get_filter_config(shape)
+        except ValueError:
+            # Each layer halves the sides, until they are under 8.
+            layers = max(max(shape[:2]).bit_length() - 3, 1)
+            filters = [[min(16 << layer, 128), 4, 2] for layer in range(layers)]
+            self._engine.game.notices.warn_once(
+                ("no default CNN", behavior),
+                f"RLlib has no default CNN for the {shape[0]}x{shape[1]} image of {behavior!r}. "
+                f'Give it one with config.rl_module(model_config={{"conv_filters": {filters}}}), '
+                "and pass flatten_observations=False to silence this. Or pass "
+                "flatten_observations=True for one vector.",
+            )
 
     def _table(self, behavior: str, slots: int) -> SlotTable:
         if behavior not in self._declared:

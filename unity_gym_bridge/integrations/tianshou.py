@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -11,12 +12,14 @@ from gymnasium.error import ResetNeeded
 from gymnasium.vector.utils import create_empty_array
 from typing_extensions import Unpack
 
-from unity_gym_bridge.core.arguments import check_flag
+from unity_gym_bridge.core.arguments import check_count, check_flag
 from unity_gym_bridge.core.arrays import Array, BoolArray
 from unity_gym_bridge.core.extras import needs_extra
 from unity_gym_bridge.envs.members import ViewMembers
 from unity_gym_bridge.envs.spaces import rename_sensors, sensor_keys
 from unity_gym_bridge.envs.vector import UnityVectorEnv, VectorOptions, hold_ended_rows, make_vec
+from unity_gym_bridge.envs.view import advise_on_padding
+from unity_gym_bridge.integrations.tianshou_exact import exact
 from unity_gym_bridge.runtime.builds import BuildLike
 from unity_gym_bridge.runtime.counts import Counts
 from unity_gym_bridge.runtime.options import takes
@@ -24,7 +27,7 @@ from unity_gym_bridge.runtime.options import takes
 with needs_extra("tianshou"):
     from tianshou.data import Batch, to_numpy
 
-__all__ = ["UnityTianshouEnv", "make"]
+__all__ = ["UnityTianshouEnv", "exact", "make"]
 
 
 @takes(VectorOptions)
@@ -79,6 +82,7 @@ class UnityTianshouEnv(ViewMembers):
         self.view, self.env_num = view, view.num_envs
         observed, self.single_action_space = view.single_observation_space, view.single_action_space
         hold_ended_rows(view)
+        advise_on_padding(view, "Use tianshou.exact(policy, envs, buffer) in place of Collector.")
         # Policies give "obs" and "mask" a meaning, and a Batch mixes up keys and its attributes.
         self.sensor_keys = sensor_keys(observed, partial(hasattr, Batch(obs=0, mask=0)))
         observed = rename_sensors(observed, self.sensor_keys)
@@ -110,10 +114,40 @@ class UnityTianshouEnv(ViewMembers):
         counts.reward_dropped += self._unseen_reward
         return counts
 
-    def seed(self, seed: int | None = None) -> None:
-        """Seed the action space, and the next reset of all rows."""
-        self.single_action_space.seed(seed)
-        self._next_seed = seed
+    @property
+    def metadata(self) -> list[dict[str, Any]]:
+        """The view's, for each row."""
+        return self.get_env_attr("metadata")
+
+    @property
+    def spec(self) -> list[Any]:
+        """The view's Gymnasium spec or None, for each row."""
+        return self.get_env_attr("spec")
+
+    def get_env_attr(self, key: str, id: Any = None) -> list[Any]:
+        """An attribute of the view, for the rows `id` or all. Spaces are those of one row."""
+        single = f"single_{key}"
+        value = getattr(self, single) if hasattr(self, single) else getattr(self.view, key)
+        return [value] * len(self._choose(id)[0])
+
+    def seed(self, seed: int | Sequence[int] | None = None) -> list[list[int | None]]:
+        """Seed the action space, and the next reset of all rows.
+
+        Unity takes no seed for single agents, so of a list with one for each row the first is used.
+
+        Returns:
+            For each row, a list with its player's seed.
+        """
+        seeds: list[Any] = np.ravel(np.array(seed, object)).tolist()
+        if np.ndim(np.array(seed)) and len(seeds) != self.env_num:
+            raise ValueError(
+                f"Expected one seed, or one for each of {self.env_num} rows; got {seed}."
+            )
+        first = None if seeds[0] is None else check_count("seed", seeds[0], 0)
+        self.single_action_space.seed(first)
+        self._next_seed = first
+        players = (row // self.view.agents for row in range(self.env_num))
+        return [[None if first is None else first + player] for player in players]
 
     def reset(
         self, env_id: Any = None, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -1,4 +1,4 @@
-"""TorchRL: every agent of a behavior as a row of one batched `EnvBase`."""
+"""TorchRL: every agent or group of a behavior as a row of one batched `EnvBase`."""
 
 from __future__ import annotations
 
@@ -6,12 +6,18 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.error import ResetNeeded
 from typing_extensions import Unpack
 
+from unity_gym_bridge.core.arrays import BoolArray
 from unity_gym_bridge.core.extras import needs_extra
+from unity_gym_bridge.envs.groups import UnityGroupsEnv, make_groups
 from unity_gym_bridge.envs.members import ViewMembers
+from unity_gym_bridge.envs.nested import each, put, take
 from unity_gym_bridge.envs.spaces import rename_sensors, sensor_keys
 from unity_gym_bridge.envs.vector import UnityVectorEnv, VectorOptions, hold_ended_rows, make_vec
+from unity_gym_bridge.envs.view import advise_on_padding
+from unity_gym_bridge.integrations.torchrl_exact import exact
 from unity_gym_bridge.runtime.builds import BuildLike
 from unity_gym_bridge.runtime.options import takes
 
@@ -21,11 +27,10 @@ with needs_extra("torchrl"):
     from torchrl.data import Binary, Bounded, Categorical, Composite, MultiCategorical, Unbounded
     from torchrl.envs import EnvBase
 
-__all__ = ["UnityTorchRLEnv", "make"]
+__all__ = ["UnityTorchRLEnv", "UnityTorchRLGroupsEnv", "exact", "make"]
 
 _RESERVED_KEYS = ("shape", "device", "dtype", "space")  # a Composite refuses these
 _INFO_TYPES = {
-    "acting": torch.bool,
     "restarted": torch.bool,
     "group_id": torch.int64,
     "group_reward": torch.float32,
@@ -35,21 +40,37 @@ _INFO_TYPES = {
 
 @takes(VectorOptions)
 def make(  # type: ignore[misc]
-    build: BuildLike, *, flatten_actions: bool = True, **options: Unpack[VectorOptions]
+    build: BuildLike,
+    *,
+    flatten_actions: bool = True,
+    groups: bool | int = False,
+    members: int | None = None,
+    max_steps: int | None = None,
+    **options: Unpack[VectorOptions],
 ) -> UnityTorchRLEnv:
-    """Launch a build as a TorchRL env whose batch size is the number of agents.
+    """Launch a build as a TorchRL env whose batch size is the number of agents, or of groups.
 
     Args:
         build: The path of a Unity build, "editor", "mock:NAME" or a mock scene.
         flatten_actions: On by default, so that the action is one tensor that its mask fits.
+        groups: True, or how many a player has, for a row for each group as in `make_groups`.
+        members: With `groups`, the places in a row. By default those of the largest group.
+        max_steps: With `groups`, truncate a round after this many steps.
         **options
     """
     if "autoreset_mode" in options:
         raise ValueError("TorchRL resets ended rows itself. Leave autoreset_mode out.")
-    options["flatten_actions"] = flatten_actions
-    view = make_vec(build, **options)
+    given: Any = {**options, "flatten_actions": flatten_actions}
+    view: Any
+    if groups is not False:
+        count = None if groups is True else groups
+        view = make_groups(build, groups=count, members=members, max_steps=max_steps, **given)
+    elif members is None and max_steps is None:
+        view = make_vec(build, **given)
+    else:
+        raise ValueError("members= and max_steps= describe groups. Pass groups=True with them.")
     try:
-        return UnityTorchRLEnv(view)
+        return UnityTorchRLEnv(view) if groups is False else UnityTorchRLGroupsEnv(view)
     except BaseException:
         view.close()
         raise
@@ -58,6 +79,7 @@ def make(  # type: ignore[misc]
 class UnityTorchRLEnv(EnvBase, ViewMembers):
     """Shows "observation", nested by sensor if there are several, and the keys of `info`.
 
+    "answered" says that a step brought the outcome of the row's latest real action.
     TorchRL's `GymWrapper` is not used, as it zeroes the last observations of a `Dict` space.
 
     Attributes:
@@ -65,31 +87,19 @@ class UnityTorchRLEnv(EnvBase, ViewMembers):
         sensor_keys: For each key of the view's `Dict` observation, the key that TorchRL sees.
     """
 
-    view: UnityVectorEnv
-
-    def __init__(self, view: UnityVectorEnv) -> None:
+    def __init__(self, view: UnityVectorEnv | UnityGroupsEnv) -> None:
         rows = view.num_envs
         super().__init__(batch_size=torch.Size([rows]))
         self.view = view
         self._next_seed: int | None = None
-        hold_ended_rows(view)
-        observed = view.single_observation_space
-        self.sensor_keys = sensor_keys(observed, _RESERVED_KEYS.__contains__)
-        observed = rename_sensors(observed, self.sensor_keys)
-        shown = Composite(observation=_spec(observed))
+        self.sensor_keys = sensor_keys(view.single_observation_space, _RESERVED_KEYS.__contains__)
+        shown, actions = self._set_up()
         for key, dtype in _INFO_TYPES.items():
-            shown[key] = (
-                Binary(1, dtype=dtype) if dtype is torch.bool else Unbounded((1,), dtype=dtype)
-            )
-        choices = sum(view.behavior_specs[view.behavior].actions.discrete_branches)
-        if choices:
-            space = view.single_action_space
-            width = int(space.n) if isinstance(space, spaces.Discrete) else choices
-            shown["action_mask"] = Binary(width, dtype=torch.bool)
+            shown[key] = _flag() if dtype is torch.bool else Unbounded((1,), dtype=dtype)
         self.observation_spec = shown.expand(rows)
-        self.full_action_spec = Composite(action=_spec(view.single_action_space)).expand(rows)
+        self.full_action_spec = actions.expand(rows)
         self.reward_spec = Unbounded((rows, 1))
-        flags = {key: Binary(1, dtype=torch.bool) for key in ("done", "terminated", "truncated")}
+        flags = {key: _flag() for key in ("done", "terminated", "truncated")}
         self.full_done_spec = Composite(flags).expand(rows)
 
     @property
@@ -107,37 +117,146 @@ class UnityTorchRLEnv(EnvBase, ViewMembers):
     def _set_seed(self, seed: int | None) -> None:
         self._next_seed = seed
 
+    def _set_up(self) -> tuple[Composite, Composite]:
+        """Prepare the view, and return the specs of one row's observations and actions."""
+        view = self.view
+        hold_ended_rows(view)
+        advise_on_padding(view, "Give the collector postproc=torchrl.exact(env).")
+        self._asked: BoolArray = np.zeros(view.num_envs, np.bool_)  # and has had no outcome yet
+        shown, actions = self._agent_specs(view.single_observation_space, view.single_action_space)
+        shown["acting"], shown["answered"] = _flag(), _flag()
+        return shown, actions
+
+    def _agent_specs(self, observed: Any, action: Any) -> tuple[Composite, Composite]:
+        shown = Composite(observation=_spec(rename_sensors(observed, self.sensor_keys)))
+        if choices := sum(self.behavior_specs[self.behavior].actions.discrete_branches):
+            width = int(action.n) if isinstance(action, spaces.Discrete) else choices
+            shown["action_mask"] = Binary(width, dtype=torch.bool)
+        return shown, Composite(action=_spec(action))
+
     def _reset(self, tensordict: TensorDictBase | None, **kwargs: Any) -> TensorDictBase:
         options, seed = dict(kwargs.get("options") or {}), kwargs.get("seed")
         rows = None if tensordict is None else tensordict.get("_reset", None)
         if rows is not None:
             options["reset_mask"] = rows.reshape(-1).cpu().numpy()
-        if (
-            rows is None or rows.all()
-        ):  # a seed relaunches the players, so it waits for a reset of every row
+        # A seed relaunches the players, so it waits for a reset of every row.
+        if rows is None or rows.all():
             seed, self._next_seed = self._next_seed if seed is None else seed, None
-        return self._show(*self.view.reset(seed=seed, options=options))
+        return self._begin(seed, options)
+
+    def _begin(self, seed: int | None, options: dict[str, Any]) -> TensorDictBase:
+        obs, info = self.view.reset(seed=seed, options=options)
+        self._asked[options.get("reset_mask", slice(None))] = False
+        return self._show(obs, info, answered=np.zeros_like(self._asked))
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        actions = tensordict["action"].detach().cpu().numpy()
-        obs, reward, terminated, truncated, info = self.view.step(actions)
-        shown = self._show(obs, info)
-        shown["reward"] = _column(reward, torch.float32)
-        shown["terminated"] = _column(terminated, torch.bool)
-        shown["truncated"] = _column(truncated, torch.bool)
-        shown["done"] = _column(terminated | truncated, torch.bool)
-        return shown
+        obs, reward, terminated, truncated, info = self.view.step(_numpy(tensordict["action"]))
+        answered = self._asked & (terminated | truncated | info["acting"])
+        self._asked &= ~answered
+        return _with_outcome(self._show(obs, info, answered), reward, terminated, truncated)
 
-    def _show(self, obs: Any, info: dict[str, Any]) -> TensorDictBase:
-        shown: dict[Any, Any] = {key: _column(info[key], kind) for key, kind in _INFO_TYPES.items()}
-        obs = rename_sensors(obs, self.sensor_keys)
+    def _show(self, obs: Any, info: dict[str, Any], answered: BoolArray) -> TensorDictBase:
+        self._asked |= info["acting"]
+        shown = {**self._agent_keys(obs, info), **_info_keys(info)}
+        shown["acting"] = _column(info["acting"], torch.bool)
+        shown["answered"] = _column(answered, torch.bool)
+        return TensorDict(shown, self.batch_size, device=self.device)
+
+    def _agent_keys(self, obs: Any, info: dict[str, Any]) -> dict[Any, Any]:
+        shown = {"observation": rename_sensors(obs, self.sensor_keys)}
         if "action_mask" in info:
             shown["action_mask"] = info["action_mask"].astype(np.bool_)
-        return TensorDict({"observation": obs, **shown}, self.batch_size, device=self.device)
+        return shown
+
+
+class UnityTorchRLGroupsEnv(UnityTorchRLEnv):
+    """A row for each group, in TorchRL's multi-agent layout.
+
+    "agents" holds each member's "observation", "action", "action_mask", "alive" and "mask", which
+    says that Unity takes its action. "state", "reward" and "done" are shared, at the root.
+    """
+
+    def _set_up(self) -> tuple[Composite, Composite]:
+        view = self.view
+        # The view has already begun the next round of an ended row. That is kept for `reset`.
+        self._ended: BoolArray = np.zeros(view.num_envs, np.bool_)
+        self._next_rounds: Any = None
+        shown, actions = self._agent_specs(view.member_observation_space, view.member_action_space)
+        agents = shown.expand(view.members)
+        for key in ("mask", "alive"):
+            agents[key] = Binary(view.members, dtype=torch.bool)
+        state = _spec(view.single_state_space)
+        return Composite(agents=agents, state=state), Composite(agents=actions.expand(view.members))
+
+    def _begin(self, seed: int | None, options: dict[str, Any]) -> TensorDictBase:
+        rows = options.get("reset_mask", np.ones_like(self._ended))
+        asks_for_more = seed is not None or options.keys() - {"reset_mask"}
+        if self._next_rounds and not asks_for_more and self._ended[rows].all():
+            self._ended &= ~rows
+            return self._show_groups(*self._next_rounds)
+        obs, info = self.view.reset(seed=seed, options=options)
+        self._ended[:], self._next_rounds = False, None
+        return self._show_groups(obs, info, self.view.state())
+
+    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        if self._ended.any():
+            raise ResetNeeded(
+                f"The rows {np.flatnonzero(self._ended).tolist()} have ended. Reset them first, as "
+                "step_and_maybe_reset() does."
+            )
+        actions = _numpy(tensordict["agents", "action"])
+        obs, reward, terminated, truncated, info = self.view.step(actions)
+        shown = obs, info, self.view.state()
+        self._ended = terminated | truncated
+        if self._ended.any():
+            self._next_rounds, shown = shown, self._last_of_rounds(*shown)
+            for key in ("group_reward", "initial_reward"):  # show each part once
+                info[key] = info[key] - shown[1][key]
+        return _with_outcome(self._show_groups(*shown), reward, terminated, truncated)
+
+    def _last_of_rounds(self, obs: Any, info: Any, state: Any) -> tuple[Any, Any, Any]:
+        """Copies in which the ended rows show the end of their round."""
+        final, space = info["final_info"], self.view.member_observation_space
+        obs, state, last = each(np.copy, obs), state.copy(), {k: info[k].copy() for k in final}
+        for row in np.flatnonzero(self._ended):
+            put(obs, row, own := info["final_obs"][row])
+            put(last, row, take(final, row))
+            flat: Any = [spaces.flatten(space, take(own, n)) for n in range(self.view.members)]
+            state[row] = np.concatenate([*flat, last["alive"][row]])
+        return obs, last, state
+
+    def _show_groups(self, obs: Any, info: dict[str, Any], state: Any) -> TensorDictBase:
+        agents = {**self._agent_keys(obs, info), "mask": info["acting"], "alive": info["alive"]}
+        shown = {"state": state, **_info_keys(info)}
+        shown["agents"] = TensorDict(agents, (*self.batch_size, self.view.members))
+        return TensorDict(shown, self.batch_size, device=self.device)
+
+
+def _with_outcome(
+    shown: TensorDictBase, reward: Any, terminated: BoolArray, truncated: BoolArray
+) -> TensorDictBase:
+    shown["reward"] = _column(reward, torch.float32)
+    shown["terminated"] = _column(terminated, torch.bool)
+    shown["truncated"] = _column(truncated, torch.bool)
+    shown["done"] = _column(terminated | truncated, torch.bool)
+    return shown
+
+
+def _info_keys(info: dict[str, Any]) -> dict[Any, Any]:
+    return {key: _column(info[key], dtype) for key, dtype in _INFO_TYPES.items()}
+
+
+def _numpy(actions: Any) -> Any:
+    return actions.detach().cpu().numpy()
+
+
+def _flag() -> Binary:
+    return Binary(1, dtype=torch.bool)
 
 
 def _column(values: Any, dtype: torch.dtype) -> torch.Tensor:
-    return torch.as_tensor(values[:, None], dtype=dtype)
+    # NumPy gives a new axis the stride 0, on which torch crashes when it stacks a single step.
+    return torch.as_tensor(values, dtype=dtype).unsqueeze(1)
 
 
 def _spec(space: spaces.Space[Any]) -> Any:
