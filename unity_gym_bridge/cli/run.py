@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import closing, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,7 @@ _MEASURES = ("return", "group return", "length")
 )
 @click.option("--policy", metavar="FILE", help="Play this ONNX model, not random actions.")
 @click.option("--behavior", metavar="NAME", help="Whom --policy plays. Default: every behavior.")
+@click.option("--deterministic", is_flag=True, help="Let --policy take its likeliest action.")
 @click.option(
     "--video",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -49,6 +51,7 @@ def run_command(
     policy: str | None,
     behavior: str | None,
     video: Path | None,
+    deterministic: bool = False,
 ) -> None:
     """Play random allowed actions or a model, and print returns and speed.
 
@@ -56,13 +59,19 @@ def run_command(
     """
     if behavior is not None and policy is None:
         raise click.UsageError("--behavior says whom --policy plays, so it needs that too.")
-    model = None if policy is None else load_onnx(policy)
+    if deterministic and policy is None:
+        raise click.UsageError("--deterministic says how --policy plays, so it needs that too.")
+    load = None if policy is None else partial(load_onnx, policy, deterministic=deterministic)
+    if load is not None:
+        load()  # a bad file fails before the game is launched
     writer = None if video is None else Video(video.expanduser())
     if writer is not None:
         options["graphics"] = True
     with stderr.status("Waiting for the player"):
         pool = make_pool(build, group_reward="separate", **options)
     with pool, closing(writer) if writer else nullcontext():
+        # Only now is the seed known: it may be random, or a recording's.
+        model = None if load is None else load(seed=pool.unity_seed)
         act = Actor(pool, model if model is None or behavior is None else {behavior: model})
         summaries: dict[str, _EpisodeSummary] = defaultdict(_EpisodeSummary)
         played, stepping, launching, start = 0, 0.0, pool.seconds_waited, time.perf_counter()

@@ -99,11 +99,15 @@ class PolicyRunner:
             [self._numbers.setdefault((behavior, agent), len(self._numbers)) for agent in agents]
         )
         first = first | (numbers >= known)
-        if unity_form is not None and hasattr(policy, "_act_on_sensors"):
-            spaces, allowed = unity_form
-            sensors = spaces.unpack(obs, len(numbers))
-            return policy._act_on_sensors(behavior, spaces.spec, sensors, allowed, numbers, first)
-        return policy.act(obs, mask, numbers, first)
+        if not hasattr(policy, "_act_on_sensors"):
+            return policy.act(obs, mask, numbers, first)
+        if unity_form is None:
+            # Our own dicts are in Unity's order, and a list spares the model from guessing it.
+            in_order = list(obs.values()) if isinstance(obs, dict) else obs
+            return policy.act(in_order, mask, numbers, first)
+        spaces, allowed = unity_form
+        sensors = spaces.unpack(obs, len(numbers))
+        return policy._act_on_sensors(behavior, spaces.spec, sensors, allowed, numbers, first)
 
 
 def keeps_memory(policy: Any) -> bool:

@@ -8,94 +8,73 @@ from typing import Any
 
 import numpy as np
 
-from unity_gym_bridge.core.actions import Actions, check_actions
+from unity_gym_bridge.core.actions import Actions
+from unity_gym_bridge.core.arguments import check_count
 from unity_gym_bridge.core.arrays import Array, BoolArray, IntArray
-from unity_gym_bridge.core.errors import FileFormatError, SceneMismatchError, require_file
+from unity_gym_bridge.core.errors import FileFormatError, Notices, SceneMismatchError, require_file
 from unity_gym_bridge.core.extras import needs_extra
 from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec
-from unity_gym_bridge.export.contract import VERSION, model_input, model_shape
+from unity_gym_bridge.export.contract import model_shape
 
 
-def load_onnx(path: str | os.PathLike[str], *, deterministic: bool = False) -> OnnxPolicy:
+def load_onnx(
+    path: str | os.PathLike[str], *, deterministic: bool = False, seed: int | None = None
+) -> OnnxPolicy:
     """Load a model from Unity's trainer or from `export_onnx`, as a policy for `others=`.
 
     Args:
         path: The .onnx file.
         deterministic: Take the likeliest action, as Unity's Deterministic Inference does.
+        seed: Repeats the draws of a model that samples its actions. Random if None.
     """
     file = require_file(path, "model")
     try:
         data = file.read_bytes()
     except OSError as error:
         raise FileFormatError(f"Cannot open the model {path}: {error.strerror}.") from error
-    return OnnxPolicy(data, os.fspath(path), deterministic=deterministic)
+    return OnnxPolicy(data, os.fspath(path), deterministic=deterministic, seed=seed)
 
 
 class OnnxPolicy:
-    """An ML-Agents model, with a memory for each agent if it is recurrent."""
+    """An ML-Agents model, with a memory for each agent if it is recurrent.
 
-    def __init__(self, model: bytes, name: str, *, deterministic: bool = False) -> None:
+    A copy starts without memories, and samples apart from its original.
+    """
+
+    def __init__(
+        self, model: bytes, name: str, *, deterministic: bool = False, seed: int | None = None
+    ) -> None:
         with needs_extra("onnx"):
-            import onnxruntime
-
-            from unity_gym_bridge.export.metadata import expects_barracuda_tables
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3  # Unity's own models declare some batch sizes wrongly
-        options.intra_op_num_threads = 1  # idle threads would spin, and take CPU from the game
+            from unity_gym_bridge.export.loaded_model import LoadedModel
         self._name, self._arguments = name, (model, name, deterministic)
+        self._is_seeded = seed is not None
+        seeds = np.random.SeedSequence(None if seed is None else check_count("seed", seed, 0))
+        rng, self._copy_rng = map(np.random.default_rng, seeds.spawn(2))
         try:
-            self._barracuda_tables = expects_barracuda_tables(model)
-            self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-            shapes = {node.name: tuple(node.shape[1:]) for node in self._session.get_inputs()}
-            names = [node.name for node in self._session.get_outputs()]
-            if "version_number" not in names:
-                raise ValueError("it has no version_number, so it was not made for ML-Agents")
-            zeros = {key: np.zeros((1, *shape), np.float32) for key, shape in shapes.items()}
-            constants = dict(zip(names, self._session.run(None, zeros), strict=True))
-            if (version := constants["version_number"].item()) != VERSION:
-                raise ValueError(
-                    f"it has version_number {version:g}, and only {VERSION} can be run; export it "
-                    "again with ML-Agents 2.0 or later"
-                )
-            self._memory_size = int(constants["memory_size"].item())
-            size = constants.get("continuous_action_output_shape", np.zeros(1))
-            branches = constants.get("discrete_action_output_shape", np.zeros(0))
-            self._actions = ActionSpec(int(size.item()), tuple(int(n) for n in branches.flat if n))
-            sensors = sum(key.startswith("obs_") for key in shapes)
-            self._shapes = [shapes[f"obs_{index}"] for index in range(sensors)]
+            self._model = LoadedModel(model, rng, deterministic=deterministic)
         except Exception as error:  # onnxruntime's errors share no other base
             raise FileFormatError(f"Cannot use the model {name}: {error}") from error
-        prefix = "deterministic_" if deterministic else ""
-        kinds = {"continuous": size.item(), "discrete": self._actions.discrete_branches}
-        self._outputs = {kind: f"{prefix}{kind}_actions" for kind, has in kinds.items() if has}
-        if not set(self._outputs.values()) <= set(names):
-            raise ValueError(
-                f"The model {name} lacks the outputs {list(self._outputs.values())}. Models from "
-                "before ML-Agents 2.2 need deterministic=False."
-            )
-        self._takes_mask = "action_masks" in shapes
-        self._memories: dict[str | None, dict[int, Array]] = {}
+        self._memories: dict[tuple[str | None, str], dict[int, Array]] = {}
+        self._notices = Notices()
 
     def act(self, obs: Any, mask: Array | None, slots: IntArray, first: BoolArray) -> Any:
-        """Act in a view's default spaces, as `evaluate` and `Collector` call a policy."""
-        shown = iter(obs.values() if isinstance(obs, Mapping) else [obs])
-        # Views leave empty sensors out.
-        sensors = [
-            np.zeros((len(slots), *shape)) if 0 in shape else next(shown, None)
-            for shape in self._shapes
-        ]
-        given = [sensor for sensor in (*sensors, *shown) if sensor is not None]
-        self._require_sensors("the env", [sensor.shape[1:] for sensor in given])
-        if mask is not None and mask.shape[1] != sum(self._actions.discrete_branches):
+        """Act in a view's default spaces. `obs` may also be a list of sensors in Unity's order."""
+        if isinstance(obs, Mapping):
+            sensors = self._in_unity_order(obs)
+        else:
+            sensors = list(map(np.asarray, obs if isinstance(obs, (list, tuple)) else [obs]))
+            self._require_sensors("the env", [sensor.shape[1:] for sensor in sensors])
+        actions = self._model.actions
+        if mask is not None and mask.shape[1] != sum(actions.discrete_branches):
             raise SceneMismatchError(
-                f"The model {self._name} has {self._actions}, but the mask has {mask.shape[1]} "
+                f"The model {self._name} has {actions}, but the mask has {mask.shape[1]} "
                 "choices. Check the behavior, and leave flatten_actions off."
             )
-        continuous, discrete = self._run(None, given, mask, slots, first)
+        continuous, discrete = self._run(None, actions, sensors, mask, slots, first)
         choices = discrete[:, 0] if discrete.shape[1] == 1 else discrete
-        if len(self._outputs) == 2:
+        if actions.continuous_size and actions.discrete_branches:
             return {"continuous": continuous, "discrete": choices}
-        return continuous if "continuous" in self._outputs else choices
+        return continuous if actions.continuous_size else choices
 
     def _act_on_sensors(
         self,
@@ -108,50 +87,63 @@ class OnnxPolicy:
     ) -> Actions:
         """Act on Unity's own sensors and branches, so that a view's options make no difference."""
         self._require_sensors(repr(behavior), [sensor.shape for sensor in spec.sensors])
-        if spec.actions != self._actions:
+        if not self._model.fits(spec.actions):
             raise SceneMismatchError(
-                f"The model {self._name} has {self._actions}, but {behavior!r} has {spec.actions}."
+                f"The model {self._name} has {self._model.actions}, but {behavior!r} has "
+                f"{spec.actions}."
             )
-        return self._run(behavior, sensors, allowed, slots, first)
+        return self._run(behavior, spec.actions, sensors, allowed, slots, first)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _load_again, self._arguments
+        seed = int(self._copy_rng.integers(2**63)) if self._is_seeded else None
+        return _load_again, (*self._arguments, seed)
+
+    def _in_unity_order(self, obs: Mapping[str, Array]) -> list[Array]:
+        order, guessed = self._model.sensors.order({key: obs[key].shape[1:] for key in obs})
+        self._require_sensors("the env", [obs[key].shape[1:] for key in order])
+        if guessed:
+            self._notices.warn_once(
+                "order",
+                f"The model {self._name} was given the sensors {list(obs)}, and is fed {order}: a "
+                "guess from their names, by which Unity sorts them. To set the order yourself, "
+                "pass act() a list of arrays, in the order of the env's behavior_specs.",
+            )
+        return [obs[key] for key in order]
 
     def _require_sensors(self, owner: str, shapes: Sequence[tuple[int, ...]]) -> None:
-        if (found := list(map(model_shape, shapes))) != self._shapes:
+        if not self._model.sensors.fit(shapes):
+            wanted = self._model.sensors.shapes
+            joined = "; it joins all vectors into one" if "vector_observation" in wanted else ""
             raise SceneMismatchError(
-                f"The model {self._name} takes observations of the shapes {self._shapes}, but "
-                f"{owner} has {found} (images channel first)."
+                f"The model {self._name} takes observations of the shapes {list(wanted.values())}, "
+                f"but {owner} has {list(map(model_shape, shapes))} (images channel first{joined})."
             )
 
     def _run(
         self,
         caller: str | None,
+        actions: ActionSpec,
         sensors: Sequence[Array],
         allowed: Array | None,
         slots: IntArray,
         first: BoolArray,
     ) -> Actions:
-        # One model can play both sides, and each side numbers its agents for itself.
-        memories = self._memories.setdefault(caller, {})
-        n, wanted = len(slots), dict(self._outputs)
-        feed = {
-            f"obs_{index}": model_input(values, barracuda_tables=self._barracuda_tables)
-            for index, values in enumerate(sensors)
-        }
-        if self._takes_mask:
-            everything = np.ones((n, sum(self._actions.discrete_branches)))
-            feed["action_masks"] = (everything if allowed is None else allowed).astype(np.float32)
-        if self._memory_size:
-            wanted["memory"] = "recurrent_out"
-            feed["recurrent_in"] = np.zeros((n, 1, self._memory_size), np.float32)
+        inputs = self._model.sensors.feed(sensors)
+        for name, shape in self._model.state_shapes.items():
+            # One model can play both sides, and each side numbers its agents for itself.
+            memories = self._memories.setdefault((caller, name), {})
+            inputs[name] = np.zeros((len(slots), *shape), np.float32)
             for row in np.flatnonzero(~first):
-                feed["recurrent_in"][row] = memories.get(slots[row], 0)
-        found = dict(zip(wanted, self._session.run(list(wanted.values()), feed), strict=True))
-        if self._memory_size:
-            memories.update(zip(slots.tolist(), map(np.copy, found.pop("memory")), strict=True))
-        return check_actions(self._actions, found, (n,))
+                inputs[name][row] = memories.get(slots[row], 0)
+        chosen, states = self._model.step(inputs, actions, allowed, len(slots))
+        for name, rows in states.items():
+            self._memories[caller, name].update(
+                zip(slots.tolist(), map(np.copy, rows), strict=True)
+            )
+        return chosen
 
 
-def _load_again(model: bytes, name: str, deterministic: bool) -> OnnxPolicy:
-    return OnnxPolicy(model, name, deterministic=deterministic)
+def _load_again(
+    model: bytes, name: str, deterministic: bool, seed: int | None = None
+) -> OnnxPolicy:
+    return OnnxPolicy(model, name, deterministic=deterministic, seed=seed)
