@@ -226,6 +226,11 @@ def test_a_module_built_on_an_sb3_layer_is_a_plain_module(tmp_path):
         assert ugb.export_onnx(module, envs, tmp_path / "model.onnx").exists()
 
 
+def test_a_module_built_on_a_torchrl_layer_is_a_plain_module(tmp_path):
+    module = pytest.importorskip("torchrl.modules").MLP(8, 2, num_cells=[4])
+    assert ugb.export_onnx(module, spec_of(VECTOR, 2), tmp_path / "model.onnx").exists()
+
+
 def spec_of(sensors, continuous=0, branches=(), package="4.0.0"):
     behavior = ugb.BehaviorSpec(sensors, ugb.ActionSpec(continuous, branches))
     return ugb.SceneSpec({"A?team=0": behavior}, {"A?team=0": 3}, package_version=package)

@@ -26,6 +26,8 @@ _LIBRARIES = {
     "tianshou": ("tianshou_network", "TianshouNetwork"),
     "torchrl": ("torchrl_network", "TorchRLNetwork"),
 }
+# A module that is built on a library's layers is still a plain one.
+_LAYERS = ("ray.rllib.models", "stable_baselines3", "tianshou.utils.net", "torchrl.modules.models")
 
 
 def export_onnx(
@@ -116,9 +118,9 @@ def export_onnx(
 def _library_network(model: Any) -> Any:
     """The `Network` class of the library that a model comes from, if any."""
     for base in type(model).__mro__:
+        if base.__module__.startswith(_LAYERS) and hasattr(model, "forward"):
+            continue
         if entry := _LIBRARIES.get(base.__module__.partition(".")[0]):
             with needs_extra("onnx"):
-                kind = getattr(importlib.import_module(f"{__package__}.{entry[0]}"), entry[1])
-            if kind.takes(model):
-                return kind
+                return getattr(importlib.import_module(f"{__package__}.{entry[0]}"), entry[1])
     return None

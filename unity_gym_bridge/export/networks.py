@@ -37,11 +37,6 @@ class Network(torch.nn.Module):  # type: ignore[misc]
     knows_masks = True
     memory_size = 0
 
-    @staticmethod
-    def takes(model: Any) -> bool:
-        """Whether this is a policy, and not a plain module built from the library's layers."""
-        return True
-
     def typical(self, sensors: list[Array]) -> list[Array]:
         """Move random observations to where the model expects them."""
         return sensors

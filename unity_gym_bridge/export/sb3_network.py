@@ -54,10 +54,6 @@ class SB3Network(Network):
                 "Vectors."
             )
 
-    @staticmethod
-    def takes(model: Any) -> bool:
-        return hasattr(model, "get_vec_normalize_env")
-
     def forward(self, obs: Any, memory: Any) -> tuple[Any, Any]:
         parts = by_key(rename_sensors(obs, self._renamed))
         parts = {key: self._channel_first(key, values) for key, values in parts.items()}
