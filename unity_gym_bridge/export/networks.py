@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -10,20 +9,14 @@ import torch
 
 from unity_gym_bridge.core.actions import Actions, best_allowed
 from unity_gym_bridge.core.arrays import Array
+from unity_gym_bridge.core.tensors import copy_module
 from unity_gym_bridge.envs.nested import each
 from unity_gym_bridge.envs.spaces import BehaviorSpaces
 
 
-class _WithoutGradients(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        is_refused = func is torch.Tensor.__deepcopy__ and not args[0].is_leaf
-        return args[0].detach().clone() if is_refused else func(*args, **(kwargs or {}))
-
-
 def frozen_copy(module: Any) -> Any:
-    """A copy on the CPU, in evaluation mode, even if training left it results with gradients."""
-    with _WithoutGradients():
-        return copy.deepcopy(module).cpu().eval()
+    """A copy on the CPU, in evaluation mode."""
+    return copy_module(module).cpu().eval()
 
 
 class Network(torch.nn.Module):  # type: ignore[misc]

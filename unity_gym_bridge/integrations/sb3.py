@@ -36,6 +36,8 @@ with needs_extra("sb3"):
     from stable_baselines3.common.vec_env import VecEnv
     from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
+    from unity_gym_bridge.core.tensors import copy_module
+
 __all__ = ["StatsCallback", "UnityVecEnv", "as_policy", "exact", "make"]
 
 _MIN_IMAGE_SIDE = 36  # what the three convolutions of the default CNN need
@@ -295,19 +297,9 @@ class _ModelPolicy:
         if self._frozen:
             return self
         model = copy.copy(self._model)
-        with _CopyingWithoutGradients():
-            model.policy = copy.deepcopy(model.policy)
+        model.policy = copy_module(model.policy)
         model._vec_normalize_env = copy.deepcopy(model.get_vec_normalize_env())
         return _ModelPolicy(model, self._deterministic, frozen=True)
-
-
-class _CopyingWithoutGradients(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """A policy that has just trained holds results with gradients, which `deepcopy` refuses."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.Tensor.__deepcopy__ and not args[0].is_leaf:
-            return args[0].detach().clone()
-        return func(*args, **(kwargs or {}))
 
 
 class _FlatHybridView(UnityVectorEnv):
