@@ -46,7 +46,7 @@ def as_a_runner_acts(config, module, env):
         given = {"rl_module": module, "explore": False, "shared_data": {}}
         given["episodes"] = [SingleAgentEpisode(observations=[obs], len_lookback_buffer=0)]
         batch = after(batch=module.forward_inference(before(batch={}, **given)), **given)
-        return each(lambda part: np.array([part]), batch["actions_for_env"][0])
+        return each(np.asarray, batch["actions_for_env"])
 
     return SimpleNamespace(act=act)
 
@@ -109,7 +109,7 @@ def test_each_team_gets_the_module_that_policy_ids_names(tag, tmp_path):
 def test_a_recurrent_or_unfitting_module_is_refused(tag, tmp_path):
     name = tag.behaviors[0]
     spec = module_spec(PPOConfig(), tag, f"{name}_0", use_lstm=True)
-    with pytest.raises(ValueError, match="has a memory.*use_lstm"):
+    with pytest.raises(ValueError, match=r"has a memory.*use_lstm"):
         ugb.export_onnx(spec.build(), tag, tmp_path / "a.onnx", behavior=name)
     spec = module_spec(PPOConfig(), tag, f"{name}_0")
     spec.observation_space = spaces.Box(-1, 1, (99,))

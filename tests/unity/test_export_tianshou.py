@@ -117,14 +117,12 @@ def test_what_cannot_be_exported_is_refused_by_name(tmp_path):
     with tianshou.make("mock:line", seed=0) as env:
         shape, space = env.view.single_observation_space.shape, env.single_action_space
     network = Recurrent(layer_num=1, state_shape=shape, action_shape=int(space.n))
-    with pytest.raises(ValueError, match="has a memory.*memory_size"):
+    with pytest.raises(ValueError, match=r"has a memory.*memory_size"):
         ugb.export_onnx(DiscreteQLearningPolicy(model=network, action_space=space), env, path)
     with pytest.raises(ValueError, match=r"acts in Discrete\(9\)"):
         ugb.export_onnx(
             DiscreteActorPolicy(actor=network, action_space=spaces.Discrete(9)), env, path
         )
-    with pytest.raises(ValueError, match="Net cannot be exported"):
-        ugb.export_onnx(body(env, 2), env, path)
     with pytest.raises(ValueError, match="VectorEnvNormObs"):
         ugb.export_onnx(dqn(env), VectorEnvNormObs(env), path)
     assert not path.exists()

@@ -77,13 +77,12 @@ class RLlibNetwork(Network):
         if hasattr(module, "af") and module.num_atoms == 1:
             # DQN's advantages rank as its Q-values do, which need an operator that Unity lacks.
             return module.af(module.encoder(batch)["encoder_out"]), memory
-        if hasattr(module, "compute_q_values") and self._is_discrete:
-            if "actions" in module.forward_inference(batch):
-                return module.compute_q_values(batch)["qf_preds"], memory
         logits = module.forward_inference(batch).get("action_dist_inputs")
+        if logits is None and hasattr(module, "compute_q_values"):
+            logits = module.compute_q_values(batch)["qf_preds"]
         if logits is None:
             raise ValueError('its forward_inference must return "action_dist_inputs".')
-        if self._is_discrete:
+        if not self._form.spec.actions.continuous_size:
             return logits, memory
         distribution = module.get_inference_action_dist_cls().from_logits(logits)
         action = distribution.to_deterministic().sample()
@@ -100,15 +99,12 @@ class RLlibNetwork(Network):
             obs = np.array([spaces.flatten(self._shown, take(obs, row)) for row in range(rows)])
         with torch.no_grad():
             batch = self.module.forward_inference({"obs": each(torch.as_tensor, obs)})
+            batch["action_logp"] = None  # or RLlib computes it, and fails on hybrid actions
             batch = GetActions()(rl_module=self.module, batch=batch, episodes=[None], explore=False)
         actions = convert_to_numpy(batch["actions"])
         if self._clips:
             actions = clip_action(actions, get_base_struct_from_space(self._form.action_space))
         return self._form.decode(actions, (rows,), allowed), memory
-
-    @property
-    def _is_discrete(self) -> bool:
-        return not self._form.spec.actions.continuous_size
 
     def _scale_images(self, obs: Any) -> Any:
         def scale(values: Any, ours: Any, theirs: Any) -> Any:

@@ -45,7 +45,7 @@ class TianshouNetwork(Network):
         if theirs != ours and not (both_boxes and theirs.shape == ours.shape):
             raise ValueError(
                 f"The policy acts in {theirs}, but {behavior!r} has {ours}. Pass the env that it "
-                "was trained on; tianshou.make has flatten_actions=True."
+                "was trained on, or with a spec, flatten_actions=True as in tianshou.make."
             )
         self.policy = copy.deepcopy(policy).cpu().eval()
         self.policy.deterministic_eval, self.policy.is_within_training_step = True, False
