@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import re
 from typing import Any
 
@@ -20,7 +19,7 @@ from unity_gym_bridge.core.actions import Actions
 from unity_gym_bridge.core.arrays import Array
 from unity_gym_bridge.envs.nested import each, take
 from unity_gym_bridge.envs.spaces import BehaviorSpaces
-from unity_gym_bridge.export.networks import Network
+from unity_gym_bridge.export.networks import Network, frozen_copy
 
 # What RLlib puts between every env and module.
 _DEFAULT_CONNECTORS = {
@@ -49,7 +48,7 @@ class RLlibNetwork(Network):
                 f"{type(module).__name__} has a memory, which cannot be exported from RLlib. Train "
                 "without use_lstm, or wrap it in a torch.nn.Module and pass memory_size."
             )
-        self.module, self._form = copy.deepcopy(module).cpu().eval(), form
+        self.module, self._form = frozen_copy(module), form
         self.knows_masks = form.scores_choices
         # From -1 to 1, RLlib's unsquashing is a clip. A lone module gets that default.
         config = model.config if isinstance(model, Algorithm) else None

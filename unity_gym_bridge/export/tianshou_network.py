@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from functools import partial
 from typing import Any
 
@@ -19,7 +18,7 @@ from unity_gym_bridge.core.actions import Actions
 from unity_gym_bridge.core.arrays import Array
 from unity_gym_bridge.envs.spaces import BehaviorSpaces, rename_sensors, sensor_keys
 from unity_gym_bridge.envs.view import layers
-from unity_gym_bridge.export.networks import Network
+from unity_gym_bridge.export.networks import Network, frozen_copy
 
 _POLICIES = (
     DiscreteQLearningPolicy,
@@ -47,7 +46,7 @@ class TianshouNetwork(Network):
                 f"The policy acts in {theirs}, but {behavior!r} has {ours}. Pass the env that it "
                 "was trained on, or with a spec, flatten_actions=True as in tianshou.make."
             )
-        self.policy = copy.deepcopy(policy).cpu().eval()
+        self.policy = frozen_copy(policy)
         self.policy.deterministic_eval, self.policy.is_within_training_step = True, False
         self._form, self._has_q_values = form, isinstance(policy, DiscreteQLearningPolicy)
         self.knows_masks = self._has_q_values or form.scores_choices

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 import torch
@@ -14,7 +13,7 @@ from torchrl.modules import QValueModule
 from unity_gym_bridge.core.actions import Actions
 from unity_gym_bridge.core.arrays import Array
 from unity_gym_bridge.envs.spaces import BehaviorSpaces, rename_sensors
-from unity_gym_bridge.export.networks import Network
+from unity_gym_bridge.export.networks import Network, frozen_copy
 
 
 class TorchRLNetwork(Network):
@@ -26,7 +25,7 @@ class TorchRLNetwork(Network):
                 f"{kind} cannot be exported. Pass the policy: a QValueActor, a ProbabilisticActor "
                 "or another TensorDictModule."
             )
-        self.policy, self._form = copy.deepcopy(model).cpu().eval(), form
+        self.policy, self._form = frozen_copy(model), form
         self._keys = dict(getattr(env, "sensor_keys", None) or {})
         sensors = [("observation", self._keys.get(key, key)) for key in form.sensor_indices]
         shown = ["observation", "action_mask", *(sensors if len(sensors) > 1 else ())]
