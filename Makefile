@@ -26,8 +26,8 @@ test: $(VENV)/.has-extra-test
 	$(BIN)/pytest -q -n auto $(PLAIN) $(PYTEST_ARGS)
 
 # Ray and mlagents-envs listen on every interface, and the Unity player is a third party's build,
-# so their tests get a network of their own.
-CONFINED := RAY_USAGE_STATS_ENABLED=0 unshare $(if $(filter 0,$(shell id -u)),-n,-rn) \
+# so their tests get a network of their own. Each core runs one test, so PyTorch gets one thread.
+CONFINED := RAY_USAGE_STATS_ENABLED=0 OMP_NUM_THREADS=1 unshare $(if $(filter 0,$(shell id -u)),-n,-rn) \
 	sh -c 'ip link set lo up && exec "$$@"' sh
 NEED_EXTRAS := $(wildcard tests/integrations tests/compat tests/examples tests/experience tests/export) tests/test_docs.py tests/test_public_surface.py
 # BenchMARL 1.5 needs an older TorchRL than our adapter, so both have a folder of their own.
@@ -51,11 +51,13 @@ test-oldest:
 	$$(sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
 	.venv-oldest/bin/pytest -q -n auto $(PLAIN) $(PYTEST_ARGS)
 
-# RLlib pins Gymnasium 1.2.2. The second run puts the newest in its place, without Ray.
+# RLlib pins Gymnasium 1.2.2. The second run puts the newest in its place, without Ray and
+# without training runs. The first leaves out slow tests that `make test` has run in full.
 test-libraries: .venv-all/.ready
-	$(CONFINED) .venv-all/bin/pytest -q -n auto $(PLAIN) $(NEED_EXTRAS) tests/envs $(PYTEST_ARGS)
+	$(CONFINED) .venv-all/bin/pytest -q -n auto $(PLAIN) $(NEED_EXTRAS) tests/envs \
+	--ignore tests/experience/test_collector.py --ignore tests/envs/test_conservation.py $(PYTEST_ARGS)
 	PYTHONPATH="$(CURDIR)/.venv-all/newest" $(CONFINED) .venv-all/bin/pytest -q -n auto \
-	$(PLAIN) -k "not rllib and not test_ray" tests/integrations $(PYTEST_ARGS)
+	$(PLAIN) -k "not (rllib or test_ray or learn or example or exact)" tests/integrations $(PYTEST_ARGS)
 	$(WITH_BENCHMARL) $(CONFINED) .venv-all/bin/pytest -q $(PLAIN) $(BENCHMARL_TESTS) $(PYTEST_ARGS)
 
 test-beside-mlagents: .venv-oracle/.has-package
@@ -65,7 +67,7 @@ test-beside-mlagents: .venv-oracle/.has-package
 WITH_UNITY := UGB_UNITY="$(CURDIR)/.unity" XDG_CONFIG_HOME="$(CURDIR)/.unity/config"
 
 test-unity: .venv-all/.ready unity-player
-	$(WITH_UNITY) OMP_NUM_THREADS=1 $(CONFINED) .venv-all/bin/pytest -q -n auto -m unity $(PYTEST_ARGS)
+	$(WITH_UNITY) $(CONFINED) .venv-all/bin/pytest -q -n auto -m unity $(PYTEST_ARGS)
 	$(WITH_UNITY) $(WITH_BENCHMARL) $(CONFINED) .venv-all/bin/pytest -q -m unity $(BENCHMARL_TESTS) $(PYTEST_ARGS)
 
 unity-player: | $(BIN)/python

@@ -14,8 +14,8 @@ import unity_gym_bridge as ugb
 from tests.protocol import wire
 from tests.support import demos
 from tests.support.scripted import Script, ask
+from unity_gym_bridge import side_channels
 from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec, SensorSpec
-from unity_gym_bridge.protocol import side_channels
 from unity_gym_bridge.recordings.traffic import TrafficReader, TrafficWriter
 
 pytestmark = pytest.mark.filterwarnings("ignore::unity_gym_bridge.UnityWarning")
