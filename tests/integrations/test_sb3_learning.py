@@ -22,7 +22,9 @@ torch.set_num_threads(1)
 
 def blind(monkeypatch):
     """Zero what the model sees, in training and after it. The baselines still see."""
-    monkeypatch.setattr(sb3, "rename_sensors", lambda obs, keys: np.zeros_like(obs))
+    monkeypatch.setattr(
+        sb3, "rename_sensors", lambda obs, keys: obs * 0 if isinstance(obs, np.ndarray) else obs
+    )
     as_policy = sb3.as_policy
     monkeypatch.setattr(
         sb3, "as_policy", lambda model: lambda obs, mask: as_policy(model)(obs * 0, mask)
