@@ -79,7 +79,7 @@ def test_every_option_and_method_is_documented():
     names = {*ViewOptions.__annotations__, *(name for name in dir(View) if name[0] != "_")}
     for name in [*VIEWS, "inspect", "connect"]:
         names |= {name, *inspect.signature(getattr(ugb, name)).parameters} - {"options"}
-    assert undocumented(names - {"view"}, "docs/options.md") == []
+    assert undocumented(names, "docs/options.md") == []
     assert undocumented([field.name for field in fields(ugb.Counts)], "docs/episodes.md") == []
 
 

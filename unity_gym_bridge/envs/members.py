@@ -23,7 +23,7 @@ class ViewMembers:
         view: In an adapter or wrapper, the env of this package underneath.
     """
 
-    view: Any = None
+    view: Any
 
     @property
     def _engine(self) -> Engine:
@@ -82,7 +82,7 @@ class ViewMembers:
     @property
     def closed(self) -> bool:
         """Whether the players have been ended, by `close` or by `close_all`."""
-        return self._engine.closed if self.view is None else bool(self.view.closed)
+        return bool(self.view.closed) if hasattr(self, "view") else self._engine.closed
 
     @closed.setter
     def closed(self, value: bool) -> None:
