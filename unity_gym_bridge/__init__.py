@@ -10,7 +10,7 @@ __version__ = "0.1.0"
 _register_ids()
 
 # Names load on first use, so that importing costs little more than Gymnasium does.
-_SUBMODULES = ("mock", "side_channels", "wrappers")
+_SUBMODULES = ("compat", "mock", "side_channels", "wrappers")
 _NAMES_BY_MODULE = {
     "core.arrays": ["Observation"],
     "core.errors": [
@@ -58,6 +58,7 @@ _NAMES_BY_MODULE = {
 }
 
 if TYPE_CHECKING:  # editors and type checkers read this; "as" marks a name as exported
+    from unity_gym_bridge import compat as compat
     from unity_gym_bridge import mock as mock
     from unity_gym_bridge import side_channels as side_channels
     from unity_gym_bridge import wrappers as wrappers

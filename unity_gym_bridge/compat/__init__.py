@@ -1,4 +1,4 @@
-"""The API of mlagents-envs 1.1.0, so that an existing script changes only its imports.
+"""The API of mlagents-envs 1.1.0. After `install()`, an existing script runs on it unedited.
 
 `UnityToGymWrapper` and `UnityGymException` are here too, and need the `gym` extra.
 """
@@ -19,6 +19,7 @@ from unity_gym_bridge.compat.exceptions import (
     UnityTimeOutException,
     UnityWorkerInUseException,
 )
+from unity_gym_bridge.compat.installation import install
 from unity_gym_bridge.compat.specs import (
     ActionSpec,
     ActionTuple,
@@ -86,6 +87,7 @@ __all__ = [
     "UnitySideChannelException",
     "UnityTimeOutException",
     "UnityWorkerInUseException",
+    "install",
 ]
 
 

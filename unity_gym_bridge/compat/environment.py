@@ -79,6 +79,7 @@ class UnityEnvironment(BaseEnv):
     API_VERSION = "1.5.0"
     DEFAULT_EDITOR_PORT = 5004
     BASE_ENVIRONMENT_PORT = 5005
+    _channels_last = False
 
     def __init__(
         self,
@@ -140,10 +141,13 @@ class UnityEnvironment(BaseEnv):
         self._session.player.close()
 
     def _read_message(self) -> None:
-        self._steps = {name: split(result) for name, result in self._session.results.items()}
+        self._steps = {
+            name: split(result, self._channels_last)
+            for name, result in self._session.results.items()
+        }
         for name in self._steps:
             if name not in self._specs:
-                self._specs[name] = convert_spec(self._session.spec(name))
+                self._specs[name] = convert_spec(self._session.spec(name), self._channels_last)
 
     def _unpack(self, name: str, action: ActionTuple) -> dict[str, Any]:
         if not (hasattr(action, "continuous") and hasattr(action, "discrete")):

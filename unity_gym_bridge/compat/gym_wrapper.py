@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 from unity_gym_bridge.compat.environment import BaseEnv
@@ -16,6 +18,18 @@ from unity_gym_bridge.compat.specs import ActionTuple
 from unity_gym_bridge.compat.steps import DecisionSteps, TerminalSteps
 from unity_gym_bridge.core.errors import warn
 from unity_gym_bridge.core.specs import ActionSpec
+
+
+class ActionFlattener:
+    """Numbers the combinations of several branches' choices, the last branch varying fastest."""
+
+    def __init__(self, branched_action_space: Sequence[int]) -> None:
+        combinations = itertools.product(*map(range, branched_action_space))
+        self.action_lookup = dict(enumerate(map(list, combinations)))
+        self.action_space = spaces.Discrete(len(self.action_lookup))
+
+    def lookup_action(self, action: int) -> list[int]:
+        return self.action_lookup[action]
 
 
 class UnityToGymWrapper(GymBase):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import enum
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,11 +17,8 @@ GroupId = int
 BehaviorName = str
 
 
-class ActionTuple:
-    """The actions of n agents: float32 (n, size) and int32 (n, branches).
-
-    Giving one kind makes the other (n, 0), unless it has been given too.
-    """
+class _ActionTupleBase(ABC):
+    """A value for each action of n agents. Unity's trainer keeps log probabilities in one."""
 
     def __init__(self, continuous: Array | None = None, discrete: Array | None = None) -> None:
         self._kinds: dict[str, Array] = {}
@@ -38,16 +36,28 @@ class ActionTuple:
         return self._kinds.get("discrete")
 
     @property
-    def discrete_dtype(self) -> type[np.int32]:
-        return np.int32
+    @abstractmethod
+    def discrete_dtype(self) -> type[Any]:
+        """The type of the values in `discrete`."""
 
     def add_continuous(self, continuous: Array) -> None:
         self._kinds["continuous"] = np.asarray(continuous, np.float32)
-        self._kinds.setdefault("discrete", np.zeros((len(continuous), 0), np.int32))
+        self._kinds.setdefault("discrete", np.zeros((len(continuous), 0), self.discrete_dtype))
 
     def add_discrete(self, discrete: Array) -> None:
-        self._kinds["discrete"] = np.asarray(discrete, np.int32)
+        self._kinds["discrete"] = np.asarray(discrete, self.discrete_dtype)
         self._kinds.setdefault("continuous", np.zeros((len(discrete), 0), np.float32))
+
+
+class ActionTuple(_ActionTupleBase):
+    """The actions of n agents: float32 (n, size) and int32 (n, branches).
+
+    Giving one kind makes the other (n, 0), unless it has been given too.
+    """
+
+    @property
+    def discrete_dtype(self) -> type[np.int32]:
+        return np.int32
 
 
 class ActionSpec(NamedTuple):
@@ -142,15 +152,17 @@ class BehaviorMapping(Mapping[str, BehaviorSpec]):
         return len(self._specs)
 
 
-def convert_spec(spec: core.BehaviorSpec) -> BehaviorSpec:
+def convert_spec(spec: core.BehaviorSpec, channels_last: bool) -> BehaviorSpec:
     actions = ActionSpec(spec.actions.continuous_size, spec.actions.discrete_branches)
-    return BehaviorSpec([_convert_sensor(sensor) for sensor in spec.sensors], actions)
+    return BehaviorSpec([_convert_sensor(s, channels_last) for s in spec.sensors], actions)
 
 
-def _convert_sensor(sensor: core.SensorSpec) -> ObservationSpec:
+def _convert_sensor(sensor: core.SensorSpec, channels_last: bool) -> ObservationSpec:
     """The dimension properties are those that Unity's built-in sensors of this kind declare."""
     shape, properties = sensor.shape, [DimensionProperty.NONE] * len(sensor.shape)
-    if len(shape) == 3:
+    if len(shape) == 3 and channels_last:
+        properties[:2] = [DimensionProperty.TRANSLATIONAL_EQUIVARIANCE] * 2
+    elif len(shape) == 3:
         shape = (shape[2], *shape[:2])
         properties[1:] = [DimensionProperty.TRANSLATIONAL_EQUIVARIANCE] * 2
     elif sensor.variable_length:

@@ -81,7 +81,7 @@ class DecisionSteps(_ByAgent[DecisionStep]):
 
     @staticmethod
     def empty(spec: BehaviorSpec) -> DecisionSteps:
-        return split(_no_entries(spec))[0]
+        return split(_no_entries(spec), channels_last=True)[0]
 
 
 class TerminalSteps(_ByAgent[TerminalStep]):
@@ -112,15 +112,15 @@ class TerminalSteps(_ByAgent[TerminalStep]):
 
     @staticmethod
     def empty(spec: BehaviorSpec) -> TerminalSteps:
-        return split(_no_entries(spec))[1]
+        return split(_no_entries(spec), channels_last=True)[1]
 
 
-def split(result: BatchedStepResult) -> tuple[DecisionSteps, TerminalSteps]:
+def split(result: BatchedStepResult, channels_last: bool) -> tuple[DecisionSteps, TerminalSteps]:
     live, ended = result.decisions, result.terminals
     mask = live.action_mask if live.n_agents() else None
     return (
         DecisionSteps(
-            _channels_first(live),
+            list(live.obs) if channels_last else _channels_first(live),
             live.reward,
             live.agent_id,
             mask,
@@ -128,7 +128,7 @@ def split(result: BatchedStepResult) -> tuple[DecisionSteps, TerminalSteps]:
             live.group_reward,
         ),
         TerminalSteps(
-            _channels_first(ended),
+            list(ended.obs) if channels_last else _channels_first(ended),
             ended.reward,
             ended.max_step,
             ended.agent_id,
@@ -145,6 +145,6 @@ def _channels_first(result: BatchedStepResult) -> list[Array]:
 
 
 def _no_entries(spec: BehaviorSpec) -> BatchedStepResult:
+    """Already in the spec's order, so `split` must move no axis."""
     obs = [np.zeros((0, *sensor.shape), np.float32) for sensor in spec.observation_specs]
-    channels_last = [np.moveaxis(batch, 1, 3) if batch.ndim == 4 else batch for batch in obs]
-    return BatchedStepResult(channels_last, [], [], [], [], None)
+    return BatchedStepResult(obs, [], [], [], [], None)

@@ -1,0 +1,1 @@
+"""What `install` makes importable as `mlagents_envs`."""

@@ -1,0 +1,6 @@
+"""unity-gym-bridge in the place of mlagents-envs, with images channel first."""
+
+from unity_gym_bridge.compat.stand_in.finder import serve
+
+__version__ = "1.1.0"
+serve(channels_last=False)
