@@ -29,7 +29,7 @@ test: $(VENV)/.has-extra-test
 # so their tests get a network of their own. Each core runs one test, so PyTorch gets one thread.
 CONFINED := RAY_USAGE_STATS_ENABLED=0 OMP_NUM_THREADS=1 unshare $(if $(filter 0,$(shell id -u)),-n,-rn) \
 	sh -c 'ip link set lo up && exec "$$@"' sh
-NEED_EXTRAS := $(wildcard tests/integrations tests/compat tests/examples tests/experience tests/export) tests/test_docs.py tests/test_public_surface.py
+NEED_EXTRAS := $(wildcard tests/integrations tests/compat tests/examples tests/experience tests/export tests/learn) tests/test_docs.py tests/test_public_surface.py
 # BenchMARL 1.5 needs an older TorchRL than our adapter, so both have a folder of their own.
 WITH_BENCHMARL := PYTHONPATH="$(CURDIR)/.venv-all/benchmarl"
 BENCHMARL_TESTS := -k benchmarl tests/integrations/test_multi_agent.py
@@ -124,7 +124,8 @@ $(VENV)/.has-extra-%: pyproject.toml | $(BIN)/python
 # PyTorch comes first, or another package would choose its build.
 .venv-all/.ready: pyproject.toml Makefile | .venv-all/bin/python
 	$(@D)/bin/python $(INSTALL) torch==2.13.0
-	$(@D)/bin/python $(INSTALL) -e ".[all,gym,test,test-libraries]"
+	$(@D)/bin/python $(INSTALL) -e ".[all,gym,learn,test,test-libraries]"
+	$(@D)/bin/python $(INSTALL) --no-deps --ignore-requires-python mlagents==1.1.0
 	$(@D)/bin/python $(INSTALL) --no-deps --upgrade --target $(@D)/newest gymnasium
 	$(@D)/bin/python $(INSTALL) --no-deps --upgrade --target $(@D)/benchmarl \
 	benchmarl==1.5.2 torchrl==0.11.1 tensordict==0.11.0

@@ -12,6 +12,7 @@ import click
 from unity_gym_bridge import __version__
 from unity_gym_bridge.cli.demo import demo_command
 from unity_gym_bridge.cli.inspect import inspect_command
+from unity_gym_bridge.cli.learn import learn_command
 from unity_gym_bridge.cli.mock import mock_command
 from unity_gym_bridge.cli.run import run_command
 from unity_gym_bridge.cli.terminal import notify
@@ -42,12 +43,12 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo_command, inspect_command, mock_command, run_command],
+    commands=[demo_command, inspect_command, learn_command, mock_command, run_command],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="unity-gym-bridge")
 def main() -> None:
-    """Look into and play Unity ML-Agents builds.
+    """Look into, play and train on Unity ML-Agents builds.
 
     Without a build at hand, try: ugb inspect mock:ball
     """

@@ -1,0 +1,124 @@
+"""`ugb learn`: Unity's own trainer, as the user has installed it, on `compat`."""
+
+from __future__ import annotations
+
+import signal
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any
+
+import click
+
+from unity_gym_bridge.cli.trainer_repairs import repair_trainer
+from unity_gym_bridge.cli.trainer_workers import adopt_workers
+from unity_gym_bridge.compat import UnityEnvironment, UnityWorkerInUseException
+from unity_gym_bridge.core.errors import UnityError, warn
+from unity_gym_bridge.core.extras import needs_extra
+
+_VERSION = "1.1.0"
+_INSTALL = f"pip install --no-deps --ignore-requires-python mlagents=={_VERSION}"
+
+
+class _PassesArgumentsOn(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.params["arguments"] = args
+        return []
+
+
+@click.command("learn", cls=_PassesArgumentsOn)
+def learn_command(arguments: list[str]) -> None:
+    """Train with Unity's trainer, as mlagents-learn does."""
+    _check_installation()
+    with needs_extra("learn"):
+        repair_trainer()
+        from mlagents.trainers import learn
+    adopt_workers()
+    learn.parser.prog = "ugb learn"
+    with _configuration_errors():
+        options = learn.parse_command_line(arguments)
+    _default_to_editors_port(options.env_settings)
+    with _training_errors(options), _reporting_interrupt():
+        learn.run_cli(options)
+
+
+def _check_installation() -> None:
+    if find_spec("mlagents") is None or find_spec("mlagents.trainers") is None:
+        raise ImportError(
+            'Unity\'s trainer is not installed. Beside the "learn" extra, install it without its '
+            f"pinned dependencies:\n  {_INSTALL}"
+        )
+    from mlagents.trainers import __version__ as version
+
+    if version != _VERSION:
+        warn(f"mlagents is {version}, but only {_VERSION} has been tried. To get it: {_INSTALL}")
+
+
+def _default_to_editors_port(settings: Any) -> None:
+    """The trainer takes `--env editor` for a build, and would wait on a build's port."""
+    is_editor = (settings.env_path or "").strip().lower() == "editor"
+    if is_editor and settings.base_port == UnityEnvironment.BASE_ENVIRONMENT_PORT:
+        settings.base_port = UnityEnvironment.DEFAULT_EDITOR_PORT
+
+
+@contextmanager
+def _configuration_errors() -> Iterator[None]:
+    """Name the file and the setting. The trainer lets any error of a wrong value through."""
+    from mlagents.trainers.cli_utils import StoreConfigFile
+
+    try:
+        yield
+    except Exception as error:
+        keys = [
+            str(frame.f_locals["key"])
+            for frame, _ in traceback.walk_tb(error.__traceback__)
+            if frame.f_code.co_name == "check_and_structure"
+        ]
+        source = getattr(StoreConfigFile, "trainer_config_path", None) or "the arguments"
+        place = f", at {keys[-1]}" if keys else ""
+        # A syntax error's line is only in its cause.
+        raise ValueError(f"Cannot use {source}{place}: {error.__cause__ or error}") from error
+
+
+@contextmanager
+def _training_errors(options: Any) -> Iterator[None]:
+    """Turn the trainer's refusals into errors that `ugb` prints as one message."""
+    from mlagents.trainers.exception import TrainerConfigError, TrainerError
+
+    try:
+        yield
+    except UnityWorkerInUseException as error:
+        settings = options.env_settings
+        advice = "End the run that holds it"
+        if settings.env_path is None:
+            port = UnityEnvironment.DEFAULT_EDITOR_PORT
+        else:
+            port, advice = settings.base_port + error.args[0], f"{advice}, or pass --base-port"
+        raise UnityError(f"Port {port} is in use. {advice}.") from error
+    except Exception as error:
+        # Demonstrations that don't fit the behavior are a RuntimeError.
+        if not isinstance(error, TrainerError | TrainerConfigError | RuntimeError | ValueError):
+            raise
+        if options.debug:
+            traceback.print_exc()
+        raise UnityError(str(error)) from error
+
+
+@contextmanager
+def _reporting_interrupt() -> Iterator[None]:
+    """The trainer catches Ctrl-C to save the model. Raise it again, for the exit code."""
+    interrupted = False
+
+    def interrupt(*_: Any) -> None:
+        nonlocal interrupted
+        interrupted = True
+        raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    if interrupted:
+        raise KeyboardInterrupt

@@ -1,0 +1,101 @@
+"""What Unity's trainer, mlagents 1.1.0, needs to run on today's Python, NumPy and PyTorch.
+
+The repairs are made in memory, and only in the processes of `ugb learn`.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import json
+import sys
+from importlib import metadata
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from unity_gym_bridge import compat
+
+
+@functools.cache
+def repair_trainer() -> None:
+    """Import the trainer, on `compat` in place of mlagents-envs, and repair it."""
+    compat.install()
+    _import_without_setuptools()
+    _import_without_np_float()
+    _export_by_tracing()
+    _save_numpy_scalars()
+    _give_poca_a_scalar()
+    _find_plugins_by_group()
+
+
+def _import_without_setuptools() -> None:
+    """It checks PyTorch's version with two modules that are gone.
+
+    `distutils` left Python in 3.12, and `pkg_resources` has left setuptools.
+    """
+    import torch  # noqa: F401  (first, so that it never sees the stand-ins)
+    from packaging.version import Version
+
+    stand_ins: dict[str, Any] = {
+        "distutils.version": SimpleNamespace(LooseVersion=Version),
+        "pkg_resources": SimpleNamespace(
+            get_distribution=metadata.distribution,
+            DistributionNotFound=metadata.PackageNotFoundError,
+        ),
+    }
+    added = {name: module for name, module in stand_ins.items() if name not in sys.modules}
+    sys.modules.update(added)
+    try:
+        importlib.import_module("mlagents.torch_utils")
+    finally:
+        for name in added:
+            del sys.modules[name]
+
+
+def _import_without_np_float() -> None:
+    """One annotation names `np.float`, which left NumPy in 1.24."""
+    vars(np)["float"] = float
+    try:
+        importlib.import_module("mlagents.trainers.buffer")
+    finally:
+        del vars(np)["float"]
+
+
+def _export_by_tracing() -> None:
+    """PyTorch 2.9 changed its default ONNX exporter to one that cannot write Unity's opset 9."""
+    import torch
+
+    torch.onnx.export = functools.partial(torch.onnx.export, dynamo=False)
+
+
+def _save_numpy_scalars() -> None:
+    """Since NumPy 2, rewards and ratings stay float32, which training_status.json cannot take."""
+    from mlagents.trainers import training_status
+
+    dump = functools.partial(json.dump, default=lambda scalar: scalar.item())
+    training_status.json = SimpleNamespace(load=json.load, dump=dump)
+
+
+def _give_poca_a_scalar() -> None:
+    """POCA assigns an array of one value to an element, which NumPy no longer allows."""
+    from mlagents.trainers.poca import trainer
+
+    original = trainer.lambda_return
+
+    def lambda_return(*args: Any, value_next: Any = 0.0, **kwargs: Any) -> Any:
+        return original(*args, value_next=np.squeeze(value_next), **kwargs)
+
+    trainer.lambda_return = lambda_return
+
+
+def _find_plugins_by_group() -> None:
+    """It takes `entry_points()` for a dict, so from Python 3.12 on it would find no plugin."""
+    from mlagents import plugins
+    from mlagents.plugins import stats_writer, trainer_type
+
+    groups = (plugins.ML_AGENTS_STATS_WRITER, plugins.ML_AGENTS_TRAINER_TYPE)
+    found = {group: points for group in groups if (points := metadata.entry_points(group=group))}
+    for module in (stats_writer, trainer_type):
+        module.importlib_metadata = SimpleNamespace(entry_points=lambda: found)
