@@ -91,9 +91,27 @@ MODULES: dict[str, dict[str, str]] = {
         set_gauge timed"""
     },
 }
-_ADVICE = {
-    "envs.unity_aec_env": "Use unity_gym_bridge.make_aec(build).",
-    "envs.unity_parallel_env": "Use unity_gym_bridge.make_parallel(build).",
+_LAUNCHING = """communicator env_utils mock_communicator side_channel.side_channel_manager
+registry.base_registry_entry registry.binary_utils registry.remote_registry_entry"""
+_WIRE = """capabilities command custom_reset_parameters engine_configuration header unity_input
+unity_message unity_output unity_rl_initialization_input unity_rl_initialization_output
+unity_rl_input unity_rl_output unity_to_external"""
+_PETTINGZOO = """env_helpers pettingzoo_env_factory unity_aec_env unity_parallel_env
+unity_pettingzoo_base_env"""
+# Upstream's other modules, and what to do without them.
+ADVICE = {
+    **dict.fromkeys(
+        [
+            *_LAUNCHING.split(),
+            *(f"communicator_objects.{name}_pb2" for name in _WIRE.split()),
+            "communicator_objects.unity_to_external_pb2_grpc",
+        ],
+        "It starts and talks to players in its own way. Use UnityEnvironment(file_name=...).",
+    ),
+    **dict.fromkeys(
+        (f"envs.{name}" for name in _PETTINGZOO.split()),
+        "For PettingZoo, use unity_gym_bridge.make_parallel(build) or make_aec(build).",
+    ),
 }
 
 
@@ -110,15 +128,15 @@ class _Finder(MetaPathFinder, Loader):
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         root, _, name = fullname.partition(".")
-        if root != _ROOT or not (name in MODULES or name in _ADVICE):
+        if root != _ROOT or not (name in MODULES or name in ADVICE):
             return None
         is_package = any(other.startswith(f"{name}.") for other in MODULES)
         return ModuleSpec(fullname, self, is_package=is_package)
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__.partition(".")[2]
-        if name in _ADVICE:
-            raise ImportError(f"unity-gym-bridge has no {module.__name__}. {_ADVICE[name]}")
+        if name in ADVICE:
+            raise ImportError(f"unity-gym-bridge has no {module.__name__}. {ADVICE[name]}")
         members = vars(module)
         for source, names in MODULES[name].items():
             owner = import_module(f"unity_gym_bridge.{source}")

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 _Parameters = ParamSpec("_Parameters")
@@ -61,7 +62,12 @@ class GaugeNode:
         self.count += other.count
 
     def as_dict(self) -> dict[str, float]:
-        return dict(value=self.value, min=self.min_value, max=self.max_value, count=self.count)  # noqa: C408
+        return {
+            "value": self.value,
+            "min": self.min_value,
+            "max": self.max_value,
+            "count": self.count,
+        }
 
 
 class TimerStack:
@@ -72,7 +78,7 @@ class TimerStack:
 
     def reset(self) -> None:
         self.start_time = time.perf_counter()
-        self.root = TimerNode(count=1)
+        self.root = TimerNode()
         self.stack = [self.root]
         self.gauges: dict[str, GaugeNode] = {}
         self.metadata = {
@@ -161,7 +167,13 @@ def hierarchical_timer(name: str, timer_stack: TimerStack | None = None) -> Iter
 
 def timed(func: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
     """Time every call, under the function's qualified name."""
-    return hierarchical_timer(func.__qualname__)(func)
+
+    @wraps(func)
+    def timed_call(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
+        with hierarchical_timer(func.__qualname__):
+            return func(*args, **kwargs)
+
+    return timed_call
 
 
 def set_gauge(name: str, value: float, timer_stack: TimerStack | None = None) -> None:

@@ -1,0 +1,128 @@
+"""helpers_script.py TASK ARGS: uses the helpers of `mlagents_envs`, and prints JSON.
+
+It runs unedited under mlagents-envs 1.1.0 and under `python -m unity_gym_bridge.compat`.
+"""
+
+import contextlib
+import importlib
+import io
+import json
+import pickle
+import pkgutil
+import sys
+import threading
+import time
+import zlib
+from pathlib import Path
+
+import mlagents_envs
+import numpy as np
+from google.protobuf.internal.decoder import _DecodeVarint32
+from mlagents_envs import rpc_utils, timers
+from mlagents_envs.communicator_objects.agent_info_action_pair_pb2 import AgentInfoActionPairProto
+from mlagents_envs.communicator_objects.brain_parameters_pb2 import BrainParametersProto
+from mlagents_envs.communicator_objects.demonstration_meta_pb2 import DemonstrationMetaProto
+
+
+def timing():
+    now = [1000.0]
+    time.perf_counter = time.time = lambda: now[0]
+
+    @timers.timed
+    def work(seconds):
+        now[0] += seconds
+        timers.set_gauge("seconds", seconds)
+        return seconds
+
+    timers.reset_timers()
+    yield [work(2), work(1)]
+    with contextlib.suppress(KeyError), timers.hierarchical_timer("outer"):
+        work(4)
+        now[0] += 8
+        raise KeyError
+    timers.set_gauge("seconds", float("nan"))
+    timers.add_metadata("key", "value")
+    thread = threading.Thread(target=lambda: (work(0.5), timers.set_gauge("own", 3)))
+    yield timers.get_timer_stack_for_thread(thread)
+    thread.start()
+    thread.join()
+    stack = timers.get_timer_stack_for_thread(thread)
+    for _ in range(2):
+        timers.get_timer_root().merge(pickle.loads(pickle.dumps(stack.root)), "threads")
+    timers.get_timer_root().get_child("outer").merge(stack.root, is_parallel=False)
+    timers.merge_gauges(stack.gauges)
+    for _ in range(2):
+        tree = json.loads(json.dumps(timers.get_timer_tree()))
+        tree["metadata"].update(python_version="", command_line_arguments="")
+        yield tree
+        timers.reset_timers()
+
+
+def logs():
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        logging_util = importlib.import_module("mlagents_envs.logging_util")
+        early = logging_util.get_logger("early")
+        early.info("hidden")
+        logging_util.set_log_level(logging_util.INFO)
+        early.info("shown")
+        logging_util.get_logger("late").info("shown too")
+        early.debug("hidden")
+        logging_util.set_log_level(logging_util.DEBUG)
+        early.debug("with its place")
+    yield [line.partition("DEBUG")[2] or line for line in printed.getvalue().splitlines()]
+
+
+def read(kind, data, position):
+    length, start = _DecodeVarint32(data, position)
+    return kind.FromString(data[start : start + length]), start + length
+
+
+def digest(array):
+    array = np.ascontiguousarray(array)
+    return [str(array.dtype), array.shape, zlib.crc32(array.tobytes())]
+
+
+def demos(*paths):
+    for path in paths:
+        data = Path(path).read_bytes()
+        meta, _ = read(DemonstrationMetaProto, data, 0)
+        brain, position = read(BrainParametersProto, data, 33)
+        pairs = []
+        for _ in range(meta.number_steps):
+            pair, position = read(AgentInfoActionPairProto, data, position)
+            pairs.append(pair)
+        infos = [pair.agent_info for pair in pairs]
+        spec = rpc_utils.behavior_spec_from_proto(brain, infos[0])
+        yield spec.action_spec
+        yield [(s.name, s.shape, s.observation_type.value) for s in spec.observation_specs]
+        for field in ("vector_actions_deprecated", "continuous_actions", "discrete_actions"):
+            yield digest([value for pair in pairs for value in getattr(pair.action_info, field)])
+        for batch in (infos, infos[:1], []):
+            live, ended = rpc_utils.steps_from_proto(batch, spec)
+            yield live.action_mask and list(map(digest, live.action_mask))
+            yield digest(ended.interrupted)
+            for steps in (live, ended):
+                yield list(map(int, steps.group_id))
+                yield list(map(digest, [*steps.obs, steps.reward, steps.group_reward]))
+                yield digest(steps.agent_id)
+        for sensor in infos[0].observations:
+            if sensor.compressed_data:
+                yield digest(rpc_utils.process_pixels(sensor.compressed_data, 3))
+
+
+def messages(*modules):
+    for module in map(importlib.import_module, modules):
+        for name, value in sorted(vars(module).items()):
+            if isinstance(value, type):
+                yield name, sorted((f.number, f.name, f.type) for f in value.DESCRIPTOR.fields)
+
+
+def module_names():
+    root = Path(mlagents_envs.__file__).parent
+    for folder in [root, *(path.parent for path in root.glob("*/__init__.py"))]:
+        prefix = "" if folder == root else f"{folder.name}."
+        yield from (module.name for module in pkgutil.iter_modules([str(folder)], prefix))
+
+
+if __name__ == "__main__":
+    print(json.dumps(list(globals()[sys.argv[1]](*sys.argv[2:]))))

@@ -1,0 +1,213 @@
+"""`install()` changes a whole process, so every test here starts one."""
+
+import subprocess
+import sys
+import textwrap
+from importlib.util import find_spec
+from multiprocessing import get_all_start_methods
+
+import numpy as np
+import pytest
+
+import unity_gym_bridge as ugb
+from unity_gym_bridge.compat.stand_in import rpc_utils
+from unity_gym_bridge.recordings.demo_file import DemoFile
+
+RUNNER = ("-m", "unity_gym_bridge.compat")
+INSTALL = "import unity_gym_bridge as ugb\nugb.compat.install({})\n"
+
+
+def python(*words):
+    return subprocess.run([sys.executable, *words], capture_output=True, text=True, timeout=100)
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Run code as a script, and return the lines that it printed."""
+
+    def run(code, *args, first="", before=RUNNER):
+        script = tmp_path / "script.py"
+        script.write_text(first + textwrap.dedent(code))
+        done = python(*before, script, *args)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.splitlines()
+
+    return run
+
+
+def test_every_module_imports_or_says_what_to_use(run):
+    run("""
+        from importlib import import_module
+        from importlib.util import find_spec
+        import mlagents_envs, pytest
+        from unity_gym_bridge import compat
+        from unity_gym_bridge.compat.stand_in.finder import ADVICE, MODULES
+
+        compat.install()
+        assert mlagents_envs.__version__ == "1.1.0"
+        assert mlagents_envs.environment.UnityEnvironment is compat.UnityEnvironment
+        for name in MODULES:
+            if "gym" not in name or find_spec("gym"):
+                import_module(f"mlagents_envs.{name}")
+        for name in ADVICE:
+            with pytest.raises(ImportError, match="[Uu]se "):
+                import_module(f"mlagents_envs.{name}")
+        with pytest.raises(compat.UnityEnvironmentException, match="downloads no builds"):
+            mlagents_envs.registry.default_registry["3DBall"]
+        with pytest.raises(compat.UnityEnvironmentException, match="Use UnityEnvironment"):
+            mlagents_envs.rpc_communicator.RpcCommunicator()
+        with pytest.raises(compat.UnityException, match="same argument"):
+            compat.install(channels_last=True)
+    """)
+
+
+def test_install_refuses_once_another_mlagents_envs_is_imported(tmp_path):
+    (tmp_path / "mlagents_envs.py").touch()
+    (tmp_path / "script.py").write_text("import mlagents_envs\n" + INSTALL.format(""))
+    error = python(tmp_path / "script.py").stderr
+    assert f"already imported, from {tmp_path / 'mlagents_envs.py'}" in error
+
+
+WORKERS = """
+    import multiprocessing, sys
+
+    def look(_):
+        from mlagents_envs import environment, exception, timers
+        env = environment.UnityEnvironment("mock:grid")
+        with timers.hierarchical_timer("reset"):
+            env.reset()
+        (name, spec), = env.behavior_specs.items()
+        steps = env.get_steps(name)
+        env.close()
+        return spec, steps, timers.get_timer_root(), exception.UnityWorkerInUseException(3)
+
+    if __name__ == "__main__":
+        {install}
+        for method in multiprocessing.get_all_start_methods():
+            with multiprocessing.get_context(method).Pool(1) as pool:
+                spec, (decisions, _), root, error = pool.apply(look, [0])
+            assert root.children["reset"].count == 1 and "worker 3" in str(error)
+            print(spec.observation_specs[0].shape, decisions.obs[0].shape[1:])
+"""
+
+
+@pytest.mark.parametrize(
+    ("install", "before", "shape"),
+    [
+        ("import unity_gym_bridge as ugb; ugb.compat.install()", (), (3, 36, 36)),
+        ("", (*RUNNER, "--channels-last"), (36, 36, 3)),
+    ],
+)
+def test_workers_inherit_it_and_their_results_pickle(run, install, before, shape):
+    lines = run(WORKERS.format(install=install), before=before)
+    assert lines == [f"{shape} {shape}"] * len(get_all_start_methods())
+
+
+def test_channels_last_moves_only_the_axes(run):
+    run(
+        """
+        import numpy as np
+        from mlagents_envs.environment import UnityEnvironment
+
+        def first(kind):
+            env = kind("mock:grid", seed=1)
+            env.reset()
+            (name, spec), = env.behavior_specs.items()
+            env.close()
+            return spec.observation_specs[0].dimension_property, env.get_steps(name)[0].obs[0]
+
+        (properties, last), (_, usual) = first(UnityEnvironment), first(ugb.compat.UnityEnvironment)
+        assert properties == (2, 2, 1) and last.std() > 0
+        assert np.array_equal(np.moveaxis(last, 3, 1), usual)
+        with ugb.make(UnityEnvironment("mock:grid", seed=1)) as env:
+            assert env.observation_space.shape == (36, 36, 3)
+        """,
+        first=INSTALL.format("channels_last=True"),
+        before=(),
+    )
+
+
+def test_a_script_keeps_its_arguments_neighbors_and_exit_code(tmp_path):
+    (tmp_path / "neighbor.py").write_text("import mlagents_envs")
+    (tmp_path / "main.py").write_text("import sys, neighbor; print(sys.argv[1:]); sys.exit(7)")
+    args = ["--help", "--", "--channels-last", "a b"]
+    done = python(*RUNNER, tmp_path / "main.py", *args)
+    assert (done.returncode, done.stdout.strip()) == (7, str(args))
+
+
+@pytest.mark.parametrize(("words", "cause"), [([], "Name the script"), (["no.py"], "'no.py'")])
+def test_a_missing_script_is_named(words, cause):
+    done = python(*RUNNER, *words)
+    assert (done.returncode, cause in done.stderr, "Traceback" in done.stderr) == (2, True, False)
+
+
+def test_subclasses_keep_float_log_probabilities_and_send_no_analytics(run):
+    run("""
+        import numpy as np
+        from mlagents_envs.base_env import _ActionTupleBase
+        from mlagents_envs.side_channel import DefaultTrainingAnalyticsSideChannel, OutgoingMessage
+
+        class LogProbabilities(_ActionTupleBase):
+            discrete_dtype = np.float32
+
+        assert LogProbabilities(discrete=np.array([[-0.5]])).discrete == -0.5
+        channel = DefaultTrainingAnalyticsSideChannel()
+        channel.environment_initialized()
+        channel.queue_message_to_send(OutgoingMessage())
+        assert channel.message_queue == []
+    """)
+
+
+def test_the_flattener_varies_the_last_branch_fastest():
+    pytest.importorskip("gym")
+    from unity_gym_bridge.compat.gym_wrapper import ActionFlattener
+
+    flattener = ActionFlattener([2, 3])
+    assert (flattener.action_space.n, flattener.lookup_action(4)) == (6, [1, 1])
+
+
+@pytest.mark.filterwarnings("ignore::unity_gym_bridge.UnityWarning")
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("gridworld_float_visual_masks", (3, 64, 84)),
+        ("png_hwc_multibranch", (3, 84, 84)),
+        ("colony_grid_masks_group", (4, 21, 21)),
+    ],
+)
+def test_recorded_images_come_in_the_order_of_the_api(shared, name, shape):
+    file = DemoFile(shared / f"demos/{name}.demo")
+    info = next(file.records())[1].agent_info
+    images = []
+    for last in (False, True):
+        spec = rpc_utils.behavior_spec_from_proto(file.brain, info, channels_last=last)
+        steps, _ = rpc_utils.steps_from_proto([info], spec, channels_last=last)
+        images += [obs[0] for obs in steps.obs if obs.ndim == 4]
+    assert images[0].shape == shape
+    assert np.array_equal(np.moveaxis(images[0], 0, 2), images[1])
+
+
+def test_a_recorded_image_of_unknown_order_is_warned_of(shared):
+    file = DemoFile(shared / "demos/colony_grid_masks_group.demo")
+    with pytest.warns(ugb.UnityWarning, match="PNG"):
+        rpc_utils.behavior_spec_from_proto(file.brain, next(file.records())[1].agent_info)
+
+
+TORCHRL = """
+    import sys
+    from torchrl.envs import UnityMLAgentsEnv, check_env_specs
+
+    for build in sys.argv[1:]:
+        env = UnityMLAgentsEnv(build, no_graphics=True)
+        check_env_specs(env, seed=None)
+        rollout = env.rollout(5, break_when_any_done=False)
+        rewards = [rollout["next"][key] for key in env.reward_keys]
+        print("steps", len(rollout), any(reward.any() for reward in rewards))
+        env.close()
+"""
+
+
+@pytest.mark.skipif(not find_spec("torchrl"), reason="needs TorchRL")
+def test_torchrls_own_env_runs_unedited(run, tmp_path):
+    lines = run(TORCHRL, ugb.mock.write_build("ball", tmp_path / "ball"), "mock:grid")
+    assert [line for line in lines if line.startswith("steps")] == ["steps 5 True"] * 2
