@@ -58,6 +58,8 @@ def test_python_block_runs(code):
 @pytest.mark.usefixtures("users_folder")
 @pytest.mark.parametrize("command", found_in_pages(r"^ugb ([^>\n]*)"))
 def test_command_runs(command):
+    if command.startswith("learn "):
+        pytest.skip("changes its process for good, so it runs in tests/learn")
     assert not main(shlex.split(command, comments=True), "ugb", standalone_mode=False)
 
 

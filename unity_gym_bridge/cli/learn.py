@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import signal
 import traceback
 from collections.abc import Iterator
@@ -70,10 +71,11 @@ def _configuration_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        # Only the stack knows the setting: the trainer converts each as `d_copy[key] = ...`.
         keys = [
-            str(frame.f_locals["key"])
-            for frame, _ in traceback.walk_tb(error.__traceback__)
-            if frame.f_code.co_name == "check_and_structure"
+            frame.f_locals["key"]
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if "d_copy[key] =" in linecache.getline(frame.f_code.co_filename, line)
         ]
         source = getattr(StoreConfigFile, "trainer_config_path", None) or "the arguments"
         place = f", at {keys[-1]}" if keys else ""
@@ -96,13 +98,11 @@ def _training_errors(options: Any) -> Iterator[None]:
         else:
             port, advice = settings.base_port + error.args[0], f"{advice}, or pass --base-port"
         raise UnityError(f"Port {port} is in use. {advice}.") from error
-    except Exception as error:
-        # Demonstrations that don't fit the behavior are a RuntimeError.
-        if not isinstance(error, TrainerError | TrainerConfigError | RuntimeError | ValueError):
-            raise
+    # Demonstrations that don't fit the behavior are a RuntimeError.
+    except (TrainerError, TrainerConfigError, UnityError, RuntimeError, ValueError) as error:
         if options.debug:
             traceback.print_exc()
-        raise UnityError(str(error)) from error
+        raise UnityError(str(error).replace("timeout_wait=", "--timeout-wait")) from error
 
 
 @contextmanager

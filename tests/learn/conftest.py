@@ -1,0 +1,65 @@
+import re
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import psutil
+import pytest
+
+from tests.support.processes import free_port
+
+MAIN = "from unity_gym_bridge.cli import main; main(prog_name='ugb')"
+
+
+class Trainer:
+    """Runs `ugb learn` in a folder and a process of its own, which the repairs stay in."""
+
+    def __init__(self, folder):
+        self.folder, self.results, self.started = folder, folder / "results/ppo", []
+
+    def start(self, config, *words, before=""):
+        """`config` is the text of the YAML file, and `before` is code to run first."""
+        (self.folder / "config.yaml").write_text(config)
+        words = ["config.yaml", "--seed", 0, "--base-port", free_port(), *words]
+        process = psutil.Popen(
+            [sys.executable, "-c", f"{before}\n{MAIN}", "learn", *map(str, words)],
+            cwd=self.folder,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            start_new_session=True,
+        )
+        self.started.append(process)
+        return process
+
+    def finish(self, process, code=0):
+        output = process.communicate()[0]
+        assert process.returncode == code, output
+        assert "Traceback" not in output
+        return output
+
+    def run(self, config, *words, code=0, before=""):
+        return self.finish(self.start(config, *words, before=before), code)
+
+    def summaries(self, behavior, tag):
+        """The values that TensorBoard would show."""
+        from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+        events = EventAccumulator(str(self.results / behavior)).Reload()
+        return [event.value for event in events.Scalars(tag)]
+
+    def saved_steps(self, behavior):
+        names = [path.name for path in (self.results / behavior).glob("*-*.pt")]
+        return sorted(int(re.search(r"-(\d+)", name)[1]) for name in names)
+
+
+@pytest.fixture
+def trainer(tmp_path, request):
+    if find_spec("mlagents") is None:
+        pytest.skip("needs Unity's trainer; run `make test-libraries`")
+    request.getfixturevalue("loopback_network")
+    yield (trainer := Trainer(tmp_path))
+    for process in trainer.started:
+        if process.poll() is None:
+            process.kill()
+            process.communicate()
