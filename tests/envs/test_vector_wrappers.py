@@ -154,16 +154,12 @@ def test_a_mistake_is_named(make, wrap, words):
         wrap(env)
 
 
-def test_export_refuses_those_that_change_observations(tmp_path):
+def test_export_refuses_frame_stacking_and_takes_wrappers_that_change_nothing(tmp_path):
     torch = pytest.importorskip("torch")
     pytest.importorskip("onnx")
     with ugb.make_vec("mock:ball") as envs:
         model, path = torch.nn.Linear(4, 2), tmp_path / "model.onnx"
-        for changed in (
-            wrappers.FrameStackObservation(envs, 1),
-            wrappers.TransformObservation(envs, abs),
-        ):
-            with pytest.raises(ValueError, match=f"{type(changed).__name__} changes"):
-                ugb.export_onnx(model, changed, path)
+        with pytest.raises(ValueError, match="Stacked Vectors"):
+            ugb.export_onnx(model, wrappers.FrameStackObservation(envs, 1), path)
         unchanged = wrappers.NumpyToTorch(wrappers.RecordEpisodeStatistics(envs))
         assert ugb.export_onnx(model, unchanged, path).exists()

@@ -50,7 +50,7 @@ def main():
     package.__path__ = [str(root / "unity_gym_bridge")]
     sys.path.insert(0, str(root))
     from tests.protocol.wire import ECHO, call, connect, frame, rl_input, stat
-    from unity_gym_bridge.protocol import side_channels as ours
+    from unity_gym_bridge import side_channels as ours
 
     for cls in (*UPSTREAM, theirs.SideChannel, theirs.IncomingMessage, theirs.OutgoingMessage):
         assert signatures(getattr(ours, cls.__name__)) == signatures(cls), cls
