@@ -3,4 +3,5 @@
 from unity_gym_bridge.compat.stand_in.finder import serve
 
 __version__ = "1.1.0"
-serve(channels_last=False)
+if __name__ == "mlagents_envs":  # and not imported under its own path, as by a documentation tool
+    serve(channels_last=False)

@@ -3,4 +3,5 @@
 from unity_gym_bridge.compat.stand_in.finder import serve
 
 __version__ = "0.30.0"  # the last with this order, for code that tells the order by the version
-serve(channels_last=True)
+if __name__ == "mlagents_envs":  # and not imported under its own path, as by a documentation tool
+    serve(channels_last=True)
