@@ -65,6 +65,9 @@ class SanitizedStep(NamedTuple):
 class AgentSanitizer:
     """Assigns slots 0, 1, 2... to the agents of one behavior of one player.
 
+    A known id keeps its slot, and a new id takes one whose episode has ended, or else a new one.
+    `help(unity_gym_bridge.sanitizer)` has the exact rules.
+
     Example:
         >>> def asking(*ids):
         ...     zeros = [0] * len(ids)

@@ -51,4 +51,8 @@ def main() -> None:
     """Look into, play and train on Unity ML-Agents builds.
 
     Without a build at hand, try: ugb inspect mock:ball
+
+    Results go to stdout; progress, warnings and errors go to stderr. The exit code is 0 for
+    success, 1 for an error, 2 for a malformed command line and 130 after Ctrl-C. In each case the
+    player is ended.
     """

@@ -29,7 +29,7 @@ from unity_gym_bridge.transport import stages
     "--frames",
     type=click.Path(file_okay=False, path_type=Path),
     metavar="FOLDER",
-    help="Save each camera's first frame here.",
+    help="Save each camera's first frame here, with graphics on.",
 )
 def inspect_command(
     build: str,
@@ -43,6 +43,9 @@ def inspect_command(
 
     Unity declares nothing in advance, so this plays random actions, by default for 500 steps or 10
     seconds. Play for longer if agents appear late.
+
+    The lines that it offers include what late agents need, and max_steps=1000 if no round ended or
+    an agent died more than five times in one. Replace the idle policy in others= with your own.
     """
     limits: dict[str, Any] = {}
     if frames is not None:

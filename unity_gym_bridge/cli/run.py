@@ -56,6 +56,13 @@ def run_command(
     """Play random allowed actions or a model, and print returns and speed.
 
     Every agent of every behavior plays. Ctrl-C stops early and prints the results so far.
+
+    It shows how a step's time splits between Unity (with gRPC) and the bridge, and whether more
+    players would help. Speed leaves out the launch. A return includes the episode's initial reward,
+    and a length counts decisions. A model's draws follow the seed.
+
+    A video has a row for each camera that the scene starts with, and a column for each of up to 8
+    agents. It turns graphics on, and needs the "video" extra.
     """
     if behavior is not None and policy is None:
         raise click.UsageError("--behavior says whom --policy plays, so it needs that too.")

@@ -62,6 +62,15 @@ class BaseEnv(ABC):
 class UnityEnvironment(BaseEnv):
     """Launches a build, or waits for the Editor.
 
+    It differs from the class of mlagents-envs on purpose in these points:
+
+    - NaN in an image raises, as in any other observation. A second `close()` does nothing.
+    - Images are in the API's order whichever order the build sends. Gray values can differ in the
+      last digits.
+    - `dimension_property` is what Unity's built-in sensor of that kind declares, also for old
+      builds and custom sensors. `group_id` is always an array.
+    - No analytics are sent, and your list of side channels is left as it is.
+
     Args:
         file_name: Anything that `build` can be, or None for the Editor.
         worker_id: Is added to `base_port`, and names the log file.

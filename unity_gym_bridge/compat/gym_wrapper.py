@@ -35,6 +35,11 @@ class ActionFlattener:
 class UnityToGymWrapper(GymBase):
     """A scene with one agent as a `gym.Env` whose `step` returns four values.
 
+    Unlike the original, it says in `info["TimeLimit.truncated"]` which kind an end is, takes hybrid
+    actions as a `Dict`, and flattens tables, such as buffer sensors, into the joined vector. After
+    `seed()`, the next `reset()` relaunches the player, and repeats engine settings, parameters and
+    float properties, but not messages on your own channels.
+
     Args:
         unity_env: An open environment, which `close` closes.
         uint8_visual: Whether images are uint8 rather than floats from 0 to 1.

@@ -14,6 +14,17 @@ from unity_gym_bridge.core.specs import BehaviorSpec
 class Limits:
     """The defaults lie well above real scenes. Going past one raises `LimitError`.
 
+    A few bytes can declare an image of many gigabytes, so sizes are checked before they are
+    decoded. For scale, a 4K color camera has 25 million values, and 40,960 agents with an 84 by 84
+    one have 867 million. A value takes one byte in a PNG sensor's array and four otherwise, and a
+    step holds a few copies. So the defaults allow more memory than a small machine has: lower them
+    for a file that you don't trust.
+
+    An env's limits also cover its `spec=` and the recording that it plays back, where a damaged
+    length can show as a `LimitError`. They don't cover what a side channel of your own keeps, or
+    what protobuf needs to parse a message within `message_bytes`. gRPC holds a longer message in
+    the host process before it is refused; it never reaches yours.
+
     Attributes:
         message_bytes: One message from the player, one record of a file, or a spec file.
         observation_values: The values that one agent's sensors declare, all together.
@@ -22,7 +33,8 @@ class Limits:
             slots of one behavior in one player.
         agents: The entries in one message, and the slots of one behavior in one player.
         behaviors: Behavior names, of which each team has its own.
-        backlog_bytes: The unread messages that one built-in side channel holds.
+        backlog_bytes: The unread messages that one built-in side channel holds, or the names
+            of float properties. Each entry counts 128 bytes extra.
         unknown_channels: Side-channel ids that a player writes to and nothing listens to.
         demo_values: Observation and action values of all records in one `.demo` file.
     """

@@ -21,6 +21,9 @@ FORMAT_VERSION = 2
 class SceneSpec:
     """The behaviors of a scene and their agent counts, as `inspect` saw them.
 
+    Its file has format 2, which added `groups` and `turns`. Files of format 1 still open, and
+    comparing two specs leaves those fields out.
+
     Attributes:
         behaviors: The spec of each behavior, by its full name.
         agents: How many slots each behavior needed.

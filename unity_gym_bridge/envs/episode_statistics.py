@@ -22,6 +22,10 @@ class RecordEpisodeStatistics(RowWrapper):
     A return includes the initial reward. A length counts the row's own decisions: in `make_groups`,
     the steps in which any member acted. `info["_" + stats_key]` marks the rows that ended.
 
+    Gymnasium's own wrapper differs in same-step mode. In 1.1 and 1.2.2 it drops the first step of
+    every episode after a row's first. In 1.4 it counts padded steps, and leaves out initial
+    rewards.
+
     Attributes:
         episode_count: How many episodes have ended.
         return_queue: The returns of the last `buffer_length` of them.

@@ -64,6 +64,24 @@ class UnityGroupsEnv(VectorView):
     Observations and actions are (rows, members, ...). A row's reward is its group's, counted once,
     plus its members' own. Rows end on their own, in same-step mode.
 
+    `info["alive"]`, `info["acting"]` and `info["member_rewards"]` are (rows, members). `state()`
+    has each row's observations, flattened, then its alive mask.
+
+    - The step of a death shows the last observation, with "alive" already false. A member that has
+      not yet asked in this round is shown as dead. One that begins again within the step of its end
+      shows only its new observation.
+    - A member keeps its place while it lives. Unity gives one that returns a new id, so if several
+      are out at once, they may swap places.
+    - A round's rewards plus its "initial_reward" equal the game's total, with two exceptions. What
+      Unity pays to a group with no member left never arrives. And if a member returns between its
+      team-mates' decisions, and outlives them all with no step free of group reward, one payment
+      can be missed or counted twice. `counts` holds the members' own rewards only.
+    - An agent that joins another group during its episode stays in its row until that ends. The
+      group reward that it reports is left out, with a warning.
+    - A warning suggests `max_steps` when a round passes 5,000 steps, or ten deaths for each member.
+    - Flattening wrappers keep the members' axis. Normalization shifts the zeros of the dead too, so
+      go by "alive". `FrameStackObservation` refuses this env.
+
     Attributes:
         groups: Rows per player.
         members: Places in a row.

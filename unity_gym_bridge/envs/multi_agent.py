@@ -33,6 +33,15 @@ def make_parallel(
 ) -> UnityParallelEnv:
     """Launch a build as a PettingZoo parallel environment, with agents "<behavior>_<slot>".
 
+    Agents that appear late join `agents` when they first ask, and are appended to
+    `possible_agents`. For a library that reads that list once, declare them with `spec=` or
+    `agents=`. Actions for ended agents are ignored and counted, and only agents whose `info` has
+    "acting" need one.
+
+    `state()` joins the last observation of each of `possible_agents`, flattened, as float32, with
+    zeros for one not yet seen. It and `state_space` grow with undeclared late agents. In rounds it
+    ends with the mask of who is alive.
+
     Args:
         build: The path of a Unity build, "editor", "mock:NAME" or a mock scene.
         behavior: The behaviors to control. By default, all that `others` does not name.

@@ -22,6 +22,11 @@ def register(
 
     Each env gets a deep copy of these options. Those passed with the id override them.
 
+    So pass live objects, such as side channels or a learning opponent, to `gymnasium.make` instead.
+    In `gymnasium.make_vec`, `num_envs` is a multiple of the scene's agent count, or 1 for one
+    player. Stable-Baselines3 takes an id too, and then controls one agent. It asks for "rgb_array"
+    first, so a build without a camera is launched twice.
+
     Args:
         id: Such as "MyGame-v0".
         build: The path of a Unity build, "editor", "mock:NAME" or a mock scene.

@@ -27,7 +27,12 @@ RENDER_FPS = 10  # Unity's default: 50 physics steps a second, and a decision ev
 
 
 class ViewOptions(PlayerOptions, total=False):
-    """The keyword arguments that every view takes."""
+    """The keyword arguments that every view takes.
+
+    They add to the `PlayerOptions`. A view's `behavior="Team"` matches "Team?team=0" if that is
+    unambiguous. The pool and PettingZoo also take a list, and there "Team" means all its teams but
+    those that a dict in `others` names.
+    """
 
     others: Annotated[
         Policies,
@@ -47,7 +52,12 @@ class ViewOptions(PlayerOptions, total=False):
 
 
 class View(ViewMembers):
-    """The part that is the same in every view."""
+    """The part that is the same in every view.
+
+    An env pickles and copies as the arguments that it was opened with. The copy launches players of
+    its own, and lacks later calls of `set_parameters` and `set_others`. One with "editor", an open
+    `BaseEnv`, `port=` or `record=` refuses.
+    """
 
     render_mode: str | None
     _engine: Engine = None  # type: ignore[assignment]  # in place of the adapters' property

@@ -80,13 +80,38 @@ def load_demos(
     nonfinite: Literal["raise", "replace", "keep"] = "raise",
     limits: Limits | None = None,
 ) -> list[DemoEpisode]:
-    """Read the episodes that Unity's Demonstration Recorder wrote. docs/demos.md has the details.
+    """Read the episodes that Unity's Demonstration Recorder wrote.
+
+    It reads files from ML-Agents 0.12 on. Unity stores each action with the observation that it led
+    to, and `lag` corrects that. Other gaps in the format are handled as follows.
+
+    - An episode that the recording leaves unfinished is truncated. One without a step is left out.
+      If it has an end, as when a game calls `EndEpisode` twice, a warning gives the count and
+      reward.
+    - Unity's header omits the actions of actuator components, so they are counted in the records.
+      The sizes of their branches come from `like`, or from the mask of a single branch. Otherwise
+      they are guessed from the highest choices, with a warning.
+    - Files without lag have no terminal observations, and ML-Agents 0.16 to 1.9.0 zeroes their
+      vector sensor. The previous values then stand in, and `final_observation_known` is false. A
+      vector sensor that really drops to all zeros at an end is treated alike.
+    - A step without an action is left out, and cuts its episode in two. Under `like`, so is one
+      whose choice lies outside its branch; otherwise that is kept as recorded. Both give a warning.
+    - Before ML-Agents 1.4, an episode's last action may be a repeat of the one before.
+    - A recording that crashed is read to its last whole record, and an empty one gives no episode.
+      Each has its warning.
+    - With a long name and many episodes, Unity's header overwrites the byte after it, which is
+      recovered. A second byte, lost only past two million steps, is not.
 
     Args:
         paths: One or several `.demo` files, or folders to search for them.
-        like: An env of this package, wrapped or not, whose spaces the episodes are to have.
-        lag: Whether each record holds the action that led to it, as Unity writes them.
-        image_order: The order of the values of uncompressed images. The default is "hwc".
+        like: An env of this package, wrapped or not, whose spaces the episodes are to have. What
+            wrappers do to observations, actions and rewards is not applied.
+        lag: Whether each record holds the action that led to it, as Unity writes them. If not, a
+            record that ends an episode also begins the next. "auto" is True for files from Unity's
+            recorder, which leaves a copy of the header at the end. For a finished file without it,
+            such as one written in Python, it guesses False and warns.
+        image_order: The order of the values of uncompressed images, which files don't state. The
+            default, "hwc", suits built-in sensors up to ML-Agents 4.0.0, and "chw" later ones.
         nonfinite: At NaN or infinity in observations and rewards, "raise", "replace" it with 0, or
             "keep" it.
         limits: Bounds on the memory that a file can take.

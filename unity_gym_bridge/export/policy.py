@@ -22,6 +22,24 @@ def load_onnx(
 ) -> OnnxPolicy:
     """Load a model from Unity's trainer or from `export_onnx`, as a policy for `others=`.
 
+    As `others=` it works whatever the view's options. With `evaluate` and `Collector`, leave
+    `flatten_actions` off. A model that does not fit the behavior raises `SceneMismatchError`. It
+    plays alike with a build of any version, because it is fed as its own engine would feed it.
+
+    The trainer's models sample their actions. Unseeded loads sample apart, and so do copies. A
+    seeded policy gives each copy a seed derived from its own, so loading the same pickled bytes
+    twice gives the same draws.
+
+    If you call `act` yourself with a dict, which another library may have sorted, its sensors are
+    matched by shape. Those that could swap unnoticed are sorted by name as Unity does, with one
+    warning if that changes their order. Pass a list of arrays to set the order yourself.
+
+    Models with `version_number` 2, from ML-Agents 1.x, play too. They get all vectors joined, their
+    last choices as `prev_action`, and normal noise as `epsilon`. An allowed choice is drawn from
+    their log-probabilities, and `action` is used if `discrete_actions` is absent or lacks a branch.
+    Recurrent ones run one agent at a time, which is slower. Barracuda's `.nn` files cannot be
+    loaded.
+
     Args:
         path: The .onnx file.
         deterministic: Take the likeliest action, as Unity's Deterministic Inference does.

@@ -25,6 +25,9 @@ __all__ = ["export"]
 def export(episodes: Iterable[DemoEpisode], dataset_id: str, **metadata: Any) -> Any:
     """Create a local Minari dataset, without loss, and return it. None is ever overwritten.
 
+    The masks are in `infos["action_mask"]`. Minari sorts sensors by ASCII on loading, and a warning
+    says if that is not Unity's order.
+
     Args:
         episodes: From `load_demos`, all with the same spaces.
         dataset_id: Such as "mygame/expert-v0".

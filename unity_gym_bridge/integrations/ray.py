@@ -119,6 +119,12 @@ class RayCollector:
     result are the ones that it goes on with. A lost worker is replaced, with a warning. An error
     inside a worker is raised here.
 
+    A lost worker's unfinished batch and episodes are gone. Its replacement starts with the latest
+    weights and a new seed, while the others go on. Losing one worker three times with no result in
+    between raises `RuntimeError`. `max_restarts` applies inside each worker. Opening waits until
+    the cluster has room for all workers. A local Ray starts with usage statistics and the dashboard
+    off.
+
     Args:
         build: As for `make_pool`. Each worker looks for a path on its own machine.
         make_policy: `make_policy(pool, seed)` runs in each worker and returns a policy, as for
@@ -136,8 +142,8 @@ class RayCollector:
             nothing and are spread over the nodes.
         players: How many for each worker.
         behavior: As for `make_pool`.
-        **options: See docs/options.md. The n-th actor to start, replacements included, has the
-            seed `seed + n * players`.
+        **options: As for `make_pool`, without `port` and `record`, which cannot be shared. The n-th
+            actor to start, replacements included, has the seed `seed + n * players`.
 
     Attributes:
         actors: Ray's handle of each worker.

@@ -89,6 +89,14 @@ class UnityMultiAgentEnv(NamedAgents, MultiAgentEnv):  # type: ignore[misc]
     When an episode is truncated, `truncateds["__all__"]` alone says so for its last agents. With
     a flag of their own, RLlib would store them as terminated if any other agent had terminated.
 
+    Each life takes a new name from a pool. The episode ends when all agents have ended, or when the
+    pool runs out, which truncates the rest; `reset()` then carries on without resetting Unity.
+    `reseed` defaults to "ignore", as RLlib's checker would give every player the seed 42.
+
+    Images are float, and masks are only in `info`. RLlib has a default CNN only for square images
+    of side 10, 42, 64, 84 or 96. For any other, a warning gives `conv_filters` that fit;
+    `flatten_observations=False` silences it.
+
     Example:
         >>> config = PPOConfig().environment(UnityMultiAgentEnv, env_config={"build": "mock:tag"})
         >>> config.multi_agent(

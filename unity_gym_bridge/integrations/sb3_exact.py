@@ -39,6 +39,17 @@ def exact(model: Model) -> Model:
     discounting and `VecNormalize` count those, and no padded step. A saved model is a plain one,
     so call this again after `load`.
 
+    - `n_steps` and `train_freq` count real decisions too. Callbacks, the progress bar, action
+      noise, `sde_sample_freq` and your own wrappers still see padded steps.
+    - A transition that spans the end of a rollout is in the next one, with the value and
+      probability that it had when the agent decided.
+    - A replay buffer takes `num_envs` transitions at a time, so a saved one may lack up to
+      `num_envs - 1` of the latest.
+    - If a callback stopped `learn`, or something else has used the env, the next `learn` resets it.
+      Give `EvalCallback` an env of its own.
+    - It refuses RecurrentPPO, ARS, `VecFrameStack`, `optimize_memory_usage`, n-step, HER and custom
+      replay buffers, and rollout buffers that compute their own advantages.
+
     Args:
         model: PPO, A2C, TRPO, MaskablePPO, SAC, TD3, DDPG, TQC, CrossQ, DQN or QRDQN, on an env
             from `sb3.make`.

@@ -68,6 +68,9 @@ class UnityTianshouEnv(ViewMembers):
     choice). `counts` has those as abandoned, and such rows cannot step again until all are reset,
     which `collect(n_episode=...)` does when it ends.
 
+    `AsyncCollector` is not supported. Among several sensors, one named "obs", "mask" or like an
+    attribute of `Batch`, such as "shape", gets a trailing "_".
+
     Attributes:
         view: The vector env underneath. `pop_stats` and the like are passed on to it.
         single_observation_space: For one agent; `observation_space` is a list of it.

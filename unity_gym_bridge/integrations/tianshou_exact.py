@@ -23,6 +23,9 @@ def exact(policy: Any, env: Any, buffer: Any = None, **options: Any) -> ExactCol
     returns include the initial reward. `n_episode` takes the first episodes to begin, while the
     policy goes on playing the other agents.
 
+    Use it for training and for testing. A decision whose outcome comes later is stored by a later
+    `collect`.
+
     Args:
         policy: A policy or an algorithm.
         env: From `tianshou.make`, with or without vector wrappers.

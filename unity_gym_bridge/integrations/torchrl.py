@@ -82,6 +82,10 @@ class UnityTorchRLEnv(EnvBase, ViewMembers):
     "answered" says that a step brought the outcome of the row's latest real action.
     TorchRL's `GymWrapper` is not used, as it zeroes the last observations of a `Dict` space.
 
+    "action_mask" is bool. Among several sensors, one named "shape", "device", "dtype" or "space"
+    gets a trailing "_". `set_seed` takes effect at the next reset of all rows. `parameters` is
+    PyTorch's method; the game's are in `view.parameters`.
+
     Attributes:
         view: The vector env underneath. `counts`, `pop_stats` and the like are passed on to it.
         sensor_keys: For each key of the view's `Dict` observation, the key that TorchRL sees.
@@ -174,6 +178,8 @@ class UnityTorchRLGroupsEnv(UnityTorchRLEnv):
 
     "agents" holds each member's "observation", "action", "action_mask", "alive" and "mask", which
     says that Unity takes its action. "state", "reward" and "done" are shared, at the root.
+
+    Weigh the policy's loss by "mask". Discounting counts the env's steps.
     """
 
     def _set_up(self) -> tuple[Composite, Composite]:

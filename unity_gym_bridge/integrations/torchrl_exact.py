@@ -20,6 +20,12 @@ def exact(env: Any) -> RealTransitions:
     row. `("next", "done")` is also set where a row's part stops in mid-episode, so that GAE and
     n-step returns bootstrap there. Only real ends are "terminated" or "truncated".
 
+    - A decision whose outcome comes later is in a later batch. Steps are paired by the keys
+      "acting" and "answered", and `frames_per_batch` still counts padded ones.
+    - `GAE(shifted=True)` needs a `shifted_budget` that covers every stop and truncation.
+    - It serves one `Collector`, not the multi-process ones. Recurrent policies and transforms with
+      a memory, such as `CatFrames` and `StepCounter`, still run on padded steps.
+
     Args:
         env: The collector's env, from `torchrl.make`, with or without transforms.
     """

@@ -32,7 +32,25 @@ class Option(NamedTuple):
 
 
 class PlayerOptions(TypedDict, total=False):
-    """The keyword arguments about the player, which everything that opens a build takes."""
+    """The keyword arguments about the player, which everything that opens a build takes.
+
+    The engine settings default to those of `mlagents-learn`. `engine={name: value}` overrides any,
+    and a value of None leaves that setting to the game.
+
+    - `time_scale` is 20. ML-Agents raises one below 1 to 1, and in the Editor lowers one above 100
+      to 100; both get a warning. Unity 2017 ignores one above 100.
+    - `capture_frame_rate` is 60, which gives every frame the same game time, `time_scale /
+      capture_frame_rate` seconds. Without it, logic in `Update()` depends on how fast Python
+      answers. It is not sent with a time scale of 1 or None, as it would free the game from the
+      clock.
+    - `target_frame_rate` is -1, for no limit.
+    - `quality_level` is 5, and `width` and `height`, which go together, are 84. These are not sent
+      with graphics on, or to "editor".
+
+    Players before protocol 1.0.0 take all settings or none, so there a missing one becomes 80 by
+    80, quality 1 or time scale 20; `time_scale=None` alone sends none. An open `mlagents_envs`
+    environment gets only the settings that you name.
+    """
 
     seed: Annotated[int | None, Option(None, "Unity's; player i gets seed + i. Random if None.")]
     reseed: Annotated[
@@ -60,13 +78,26 @@ class PlayerOptions(TypedDict, total=False):
     launcher: Annotated[
         Sequence[_Path], Option((), 'Words before the executable, such as ["xvfb-run", "-a"].')
     ]
-    log_dir: Annotated[_Path | None, Option(None, "Where to keep the player's logs.")]
+    log_dir: Annotated[
+        _Path | None,
+        Option(
+            None, "Where to keep the player's logs. If None, only those that an error names stay."
+        ),
+    ]
     port: Annotated[
         int | None, Option(None, 'Player i gets port + i. A free one if None; 5004 for "editor".')
     ]
-    host: Annotated[str | None, Option(None, "The address to listen on. Loopback if None.")]
+    host: Annotated[
+        str | None,
+        Option(None, "Where to listen; loopback if None. The protocol has no authentication."),
+    ]
     port_flags: Annotated[
-        Sequence[str], Option(("--mlagents-port", "--port"), "The flags that name the port.")
+        Sequence[str],
+        Option(
+            ("--mlagents-port", "--port"),
+            "The flags that tell the player its port. Old builds read the second; drop it if the "
+            "game has a --port of its own.",
+        ),
     ]
     timeout: Annotated[
         float | None,
@@ -87,14 +118,22 @@ class PlayerOptions(TypedDict, total=False):
     limits: Annotated[Limits | None, Option(None, "Bounds on what a player may send.")]
     spec: Annotated[
         SceneSpec | _Path | None,
-        Option(None, "Declares behaviors and agents that appear late; from `ugb inspect --json`."),
+        Option(
+            None,
+            "Declares behaviors and agents that appear late; from `ugb inspect --json`. A build "
+            "that differs from it is an error.",
+        ),
     ]
     images: Annotated[
         Literal["uint8", "float"], Option("uint8", '"float" gives PNG images from 0 to 1.')
     ]
     image_order: Annotated[
         Literal["hwc", "chw"] | None,
-        Option(None, "The order of uncompressed images' values. By package version if None."),
+        Option(
+            None,
+            "The order of uncompressed images' values; set it if they look scrambled. By package "
+            "version if None, with a warning for a custom sensor from ML-Agents 3.0 to 4.0.0.",
+        ),
     ]
     record: Annotated[_Path | None, Option(None, 'A file to record to, for "playback:FILE".')]
     on_mismatch: Annotated[

@@ -20,6 +20,10 @@ class UnityEnv(GymBase):
     An agent that is done shows its next episode's first observation, and plays on without a reset.
     `info` then has the last one as "terminal_observation", and "TimeLimit.truncated".
 
+    Unlike the original, it makes one branch `Discrete`, keeps the places of agents that end
+    together, and sends a new episode's first action. At an end, `info` has "terminal_observation"
+    and "TimeLimit.truncated". Tables and `seed()` are as in `UnityToGymWrapper`.
+
     Args:
         environment_filename: Anything that `build` can be, or None for the Editor.
         worker_id: Unused by a build, which gets a free port.
