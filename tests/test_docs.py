@@ -6,8 +6,10 @@ import shlex
 import subprocess
 import sys
 from dataclasses import fields
+from operator import attrgetter
 from pathlib import Path
 
+import click
 import pytest
 
 import unity_gym_bridge as ugb
@@ -15,10 +17,15 @@ from tests.support.demos import write_expert_demo
 from tests.support.extras import skipping_missing_extras
 from tests.support.snippets import PYTHON_BLOCK, multi_agent_snippets
 from unity_gym_bridge.cli import main
-from unity_gym_bridge.envs.view import View, ViewOptions
+from unity_gym_bridge.envs.view import View
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+OTHER_PAGES = [
+    ROOT / name
+    for name in ("CONTRIBUTING.md", "examples/README.md", "tests/unity/player/README.md")
+]
+HELP_CALL = r"`help\(ugb\.([\w.]+)\)`"
 VIEWS = [name for name in ugb.__all__ if name.startswith("make")]
 
 
@@ -63,46 +70,70 @@ def test_command_runs(command):
     assert not main(shlex.split(command, comments=True), "ugb", standalone_mode=False)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def anchors(page):
+    """As GitHub and the site both make them from headings."""
+    headings = re.findall(r"^#+ (.*)", read(page), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", [*PAGES, *OTHER_PAGES], ids=lambda p: str(p.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http|#)([^)#]+)", read(page))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", read(page)):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_pages_that_the_source_names_exist():
+    folders = ("unity_gym_bridge", "examples", "benchmarks", "fuzz")
+    source = "".join(read(file) for folder in folders for file in (ROOT / folder).rglob("*.py"))
+    pages = set(re.findall(r"(?<![\w/])docs/[\w-]+\.md", source))
+    assert [page for page in pages if not (ROOT / page).exists()] == []
+
+
+@pytest.mark.parametrize("name", sorted({case.values[0] for case in found_in_pages(HELP_CALL)}))
+def test_help_that_a_page_points_to_has_more_than_a_summary(name):
+    assert "\n\n" in inspect.getdoc(attrgetter(name)(ugb))
 
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in read("README.md")] == []
 
 
-def undocumented(names, page):
-    return [name for name in names if not re.search(rf"`{name}\b", read(page))]
+def undocumented(names, owner):
+    """Those without an entry in the docstring, from which the API reference is made."""
+    return [name for name in names if f"\n    {name}: " not in inspect.getdoc(owner)]
 
 
-def test_every_option_and_method_is_documented():
-    names = {*ViewOptions.__annotations__, *(name for name in dir(View) if name[0] != "_")}
-    for name in [*VIEWS, "inspect", "connect"]:
-        names |= {name, *inspect.signature(getattr(ugb, name)).parameters} - {"options"}
-    assert undocumented(names, "docs/options.md") == []
-    assert undocumented([field.name for field in fields(ugb.Counts)], "docs/episodes.md") == []
+@pytest.mark.parametrize("name", [*VIEWS, "inspect", "connect", "evaluate", "load_demos"])
+def test_every_option_is_documented(name):
+    function = getattr(ugb, name)
+    assert undocumented({*inspect.signature(function).parameters} - {"options"}, function) == []
 
 
-def test_every_view_and_wrapper_is_documented():
-    names = {*VIEWS, *ugb.wrappers.__all__, *ugb.PoolStep._fields}
-    names |= {field.name for batch in (ugb.Decisions, ugb.Terminals) for field in fields(batch)}
-    names |= {name for name in vars(ugb.UnityPoolEnv) if name[0] != "_"}
-    assert undocumented(names, "docs/views.md") == []
+@pytest.mark.parametrize("kind", [ugb.Counts, ugb.Decisions, ugb.Terminals, ugb.Limits])
+def test_every_field_is_documented(kind):
+    assert undocumented([field.name for field in fields(kind)], kind) == []
 
 
-def test_every_mock_scene_is_documented():
-    assert (
-        undocumented([f'"mock:{name}' for name in ugb.mock.scenes.SCENES], "docs/options.md") == []
-    )
+@pytest.mark.parametrize("kind", [View, ugb.UnityPoolEnv])
+def test_every_method_is_documented(kind):
+    members = inspect.getmembers(kind, lambda m: inspect.isfunction(m) or isinstance(m, property))
+    assert [name for name, m in members if name[0] != "_" and not inspect.getdoc(m)] == []
+
+
+def test_every_view_is_in_the_table_of_views():
+    assert [name for name in VIEWS if f"| `{name}` |" not in read("docs/views.md")] == []
+
+
+def test_every_mock_scene_is_described():
+    assert [name for name in ugb.mock.scenes.SCENES if not ugb.mock.load(name).description] == []
 
 
 def test_every_flag_is_documented():
-    flags = {flag for c in main.commands.values() for p in c.params for flag in p.opts}
-    flags = {flag for flag in flags if flag.startswith("--")}
-    pages = ("docs/commands.md", "docs/mocks.md", "docs/demos.md")
-    assert set.intersection(*(set(undocumented(flags, page)) for page in pages)) == set()
+    flags = [p for c in main.commands.values() for p in c.params if isinstance(p, click.Option)]
+    assert flags
+    assert [flag.opts for flag in flags if not flag.help] == []
 
 
 def test_quickstart_follows_its_build_and_seed(tmp_path):

@@ -18,14 +18,6 @@ from unity_gym_bridge.cli import main
 from unity_gym_bridge.envs.view import ViewOptions
 
 LISTING = Path(__file__).with_name("public_surface.txt")
-REFERENCE = Path(__file__).parents[1] / "docs/api.md"
-INTRODUCTION = (
-    "`help()` on a name gives its arguments, attributes and shapes. `**options` are\n"
-    "[the common options](options.md). The [integrations](libraries.md), [Ray](ray.md) and\n"
-    "[compat](migration.md) have their own pages. For annotations there are `ugb.BuildLike`,\n"
-    "`ugb.Observation` and `ugb.Policy`.\n"
-    "`python -m tests.test_public_surface` writes this one."
-)
 ADAPTERS = ["gym", "minari", "ray", "rllib", "sb3", "tianshou", "torchrl"]
 # Classes that users are handed, and need not import.
 RETURNED = {
@@ -110,24 +102,5 @@ def test_it_is_as_listed(module):
         assert sorted(surface(module)) == listed
 
 
-def reference():
-    """docs/api.md, from the signatures and the first line of each docstring."""
-    lines = ["# API reference", "", INTRODUCTION]
-    for module in MODULES[:4]:
-        loaded = importlib.import_module(module)
-        lines += ["", f"## {module.replace('unity_gym_bridge', 'ugb')}", ""]
-        lines += ["| Name | Summary |", "|---|---|"]
-        for name in sorted(loaded.__all__, key=lambda name: (name[0].isupper(), name)):
-            if inspect.isclass(value := getattr(loaded, name)) or inspect.isfunction(value):
-                call = signature(value) if inspect.isfunction(value) else ""
-                lines.append(f"| `{name}{call}` | {inspect.getdoc(value).splitlines()[0]} |")
-    return "\n".join(lines) + "\n"
-
-
-def test_the_reference_is_current():
-    assert REFERENCE.read_text(encoding="utf-8") == reference()
-
-
 if __name__ == "__main__":
-    REFERENCE.write_text(reference(), encoding="utf-8")
     LISTING.write_text("".join(f"{line}\n" for name in MODULES for line in sorted(surface(name))))

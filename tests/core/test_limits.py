@@ -1,10 +1,7 @@
 """Each limit lets its own value through and refuses more, before the memory is taken."""
 
-import re
 import tracemalloc
 from contextlib import contextmanager
-from dataclasses import asdict
-from pathlib import Path
 from uuid import UUID
 
 import numpy as np
@@ -223,9 +220,3 @@ def test_the_option_reaches_the_player_and_the_spec(tmp_path):
 def test_limits_must_be_limits():
     with pytest.raises(TypeError, match=r"ugb\.Limits"):
         ugb.SceneSpec.load("spec.json", limits={"agents": 1})
-
-
-def test_the_documented_table_matches_the_class():
-    page = (Path(__file__).parents[2] / "docs/limits.md").read_text(encoding="utf-8")
-    rows = re.findall(r"^\| `(\w+)` \| `2\*\*(\d+)`", page, re.MULTILINE)
-    assert {name: 2 ** int(power) for name, power in rows} == asdict(ugb.Limits())

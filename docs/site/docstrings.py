@@ -1,0 +1,34 @@
+"""Tells the API reference what the package sets up only at run time: its exports and options."""
+
+import re
+
+import griffe
+
+import unity_gym_bridge as ugb
+
+OPTIONS = "**options: `PlayerOptions`, and for a view `ViewOptions` too."
+
+
+class RunTimeFacts(griffe.Extension):
+    def on_function(self, *, func, **_):
+        """`help()` spells the options out in each function. The site lists them once."""
+        if func.docstring:
+            func.docstring.value = re.sub(r"(?m)\*\*options$", OPTIONS, func.docstring.value)
+
+    def on_package(self, *, pkg, **_):
+        names = set(ugb.__all__) - set(pkg.modules)
+        pkg.exports = sorted(names, key=rank)
+        for name in names:
+            pkg[name].runtime = True  # they are imported under TYPE_CHECKING
+        for options in (ugb.PlayerOptions, ugb.ViewOptions):
+            described = pkg[options.__name__].final_target
+            described.docstring.value += "\n\nAttributes:"
+            for name in list(described.attributes):
+                ((default, summary),) = options.__annotations__[name].__metadata__
+                described.docstring.value += f"\n    {name}: {summary} Default: `{default!r}`."
+                described.del_member(name)
+
+
+def rank(name):
+    """The views first, then their options, the other functions and the classes."""
+    return not name.startswith("make"), not name.endswith("Options"), name[0].isupper(), name

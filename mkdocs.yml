@@ -1,0 +1,63 @@
+site_name: unity-gym-bridge
+site_dir: build/site
+strict: true
+exclude_docs: "*.py"
+not_in_nav: /repository/
+hooks: [docs/site/repository.py]
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Home: index.md
+  - How to:
+      - unity-build.md
+      - views.md
+      - libraries.md
+      - teams.md
+      - learn.md
+      - onnx.md
+      - research.md
+      - migration.md
+      - testing.md
+      - troubleshooting.md
+  - Reference:
+      - episodes.md
+      - commands.md
+      - api.md
+      - performance.md
+  - Contributing:
+      - architecture.md
+      - development.md
+
+theme:
+  name: material
+  font: false # or the pages would fetch fonts from another host
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+
+markdown_extensions:
+  - admonition
+  - attr_list
+  - mkdocs-click
+  - pymdownx.superfences
+  - toc: { permalink: true, toc_depth: 3 }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            extensions: [docs/site/docstrings.py]
+            docstring_section_style: list
+            docstring_options: { warn_missing_types: false }
+            filters: public
+            members_order: __all__
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_heading: true
+            show_source: false
