@@ -15,7 +15,7 @@ GENERATED := unity_gym_bridge/protocol/generated
 PLAIN := -m "not oracle and not unity"
 
 .PHONY: bench demo test test-all lint test-wheel test-oldest test-libraries test-oracle test-beside-mlagents
-.PHONY: test-unity unity-player protos check-protos
+.PHONY: docs test-unity unity-player protos check-protos
 
 demo: $(VENV)/.has-package
 	$(BIN)/python -c "from unity_gym_bridge import mock; mock.write_build('ball', 'build/demo')"
@@ -79,6 +79,9 @@ lint: $(VENV)/.has-extra-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv-docs/.ready
+	.venv-docs/bin/mkdocs build --strict
+
 # The first command fails without a network namespace, where the tests would all be skipped.
 test-oracle: $(VENV)/.has-extra-test $(VENV)/.has-extra-gym .venv-oracle/.ready .venv-old-oracle/.ready
 	$(BIN)/python -c "from tests.support.oracle import loopback_only; loopback_only()"
@@ -105,6 +108,9 @@ check-protos: .venv-protos/.ready
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
+.venv-docs/bin/python:
+	$(PYTHON) -m venv .venv-docs
+
 .venv-all/bin/python .venv-protos/bin/python .venv-old-oracle/bin/python:
 	$(PYTHON311) -m venv $(@:/bin/python=)
 
@@ -120,6 +126,10 @@ $(VENV)/.has-package: pyproject.toml | $(BIN)/python
 $(VENV)/.has-extra-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python $(INSTALL) -e ".[pettingzoo,$*]"
 	touch $@ $(VENV)/.has-package
+
+.venv-docs/.ready: pyproject.toml | .venv-docs/bin/python
+	$(@D)/bin/python $(INSTALL) -e ".[docs]"
+	touch $@
 
 # PyTorch comes first, or another package would choose its build.
 .venv-all/.ready: pyproject.toml Makefile | .venv-all/bin/python
