@@ -83,6 +83,7 @@ docs: .venv-docs/.ready
 	.venv-docs/bin/mkdocs build --strict
 
 # The first command fails without a network namespace, where the tests would all be skipped.
+test-oracle: $(VENV)/.has-extra-pettingzoo
 test-oracle: $(VENV)/.has-extra-test $(VENV)/.has-extra-gym .venv-oracle/.ready .venv-old-oracle/.ready
 	$(BIN)/python -c "from tests.support.oracle import loopback_only; loopback_only()"
 	UGB_ORACLE_PYTHON="$(CURDIR)/.venv-oracle/bin/python" \

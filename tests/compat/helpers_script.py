@@ -12,6 +12,7 @@ import pkgutil
 import sys
 import threading
 import time
+import uuid
 import zlib
 from pathlib import Path
 
@@ -117,11 +118,70 @@ def messages(*modules):
                 yield name, sorted((f.number, f.name, f.type) for f in value.DESCRIPTOR.fields)
 
 
-def module_names():
-    root = Path(mlagents_envs.__file__).parent
-    for folder in [root, *(path.parent for path in root.glob("*/__init__.py"))]:
-        prefix = "" if folder == root else f"{folder.name}."
-        yield from (module.name for module in pkgutil.iter_modules([str(folder)], prefix))
+def channel_manager():
+    from mlagents_envs.exception import UnityEnvironmentException
+    from mlagents_envs.side_channel.raw_bytes_channel import RawBytesChannel
+    from mlagents_envs.side_channel.side_channel_manager import SideChannelManager
+
+    sender, receiver = (RawBytesChannel(uuid.UUID(int=7)) for _ in range(2))
+    sender.send_raw_data(b"one")
+    sender.send_raw_data(b"two")
+    data = SideChannelManager([sender]).generate_side_channel_messages()
+    SideChannelManager([receiver]).process_side_channel_message(data)
+    yield data.hex(), sender.message_queue
+    yield [bytes(message).decode() for message in receiver.get_and_clear_received_messages()]
+    for channels, given in ([sender, receiver], b""), ([receiver], data[:-1]):
+        try:
+            SideChannelManager(channels).process_side_channel_message(given)
+        except UnityEnvironmentException:
+            yield "refused"
+
+
+def stay_offline():
+    from mlagents_envs.exception import UnityEnvironmentException
+    from mlagents_envs.registry import default_registry
+
+    with contextlib.suppress(UnityEnvironmentException):
+        default_registry.clear()  # or importing upstream's wrappers fetches a list of games
+
+
+def pettingzoo(build):
+    stay_offline()
+    from mlagents_envs.environment import UnityEnvironment
+    from mlagents_envs.envs.unity_aec_env import UnityAECEnv
+    from mlagents_envs.envs.unity_parallel_env import UnityParallelEnv
+
+    def plain(value):
+        return json.loads(json.dumps(value, default=lambda array: array.tolist()))
+
+    env = UnityParallelEnv(UnityEnvironment(build))
+    yield plain(env.reset()), env.possible_agents
+    yield [str(space) for space in (*env.action_spaces.values(), *env.observation_spaces.values())]
+    for step in range(20):
+        yield plain([env.step(dict.fromkeys(env.agents, step % 3)), env.agents])
+    env.close()
+    env = UnityAECEnv(UnityEnvironment(build, worker_id=1))
+    env.reset()
+    for step, agent in enumerate(env.agent_iter(30)):
+        yield plain([agent, env.last(), env.agents, env.rewards, env.dones])
+        env.step(None if env.dones[agent] else step % 3)
+    env.close()
+
+
+def public_names():
+    stay_offline()
+    for found in pkgutil.walk_packages(mlagents_envs.__path__, "mlagents_envs."):
+        module = importlib.import_module(found.name)
+        own = [k for k, v in vars(module).items() if getattr(v, "__module__", "") == found.name]
+        own = [name for name in own if name[0] != "_" and callable(getattr(module, name))]
+        yield found.name.partition(".")[2], own
+
+
+def missing(*paths):
+    for path in paths:
+        module, name = path.split(":")
+        if not hasattr(importlib.import_module(f"mlagents_envs.{module}"), name):
+            yield path
 
 
 if __name__ == "__main__":

@@ -9,7 +9,9 @@ import pytest
 
 from tests.support.demos import write_expert_demo
 from tests.support.oracle import run_oracle
-from unity_gym_bridge.compat.stand_in.finder import ADVICE, MODULES
+from unity_gym_bridge import mock
+from unity_gym_bridge.compat.stand_in.finder import MODULES
+from unity_gym_bridge.mock.scenes.line import Walker
 
 pytestmark = pytest.mark.oracle
 
@@ -18,20 +20,35 @@ SCRIPT = Path(__file__).with_name("helpers_script.py")
 READ_OTHERWISE = ("gridworld_float_visual_masks", "png_hwc_multibranch", "colony_grid_masks_group")
 
 
-def assert_same(*words):
-    theirs = json.loads(run_oracle(SCRIPT, *words))
+class Staggered(mock.Scene):
+    """One agent ends between its decisions. Upstream loses an end that comes with a decision."""
+
+    def start(self):
+        self.add(Walker(max_step=0))
+        self.add(Walker(max_step=5, decision_period=7))
+
+    def parameter(self, name, default):
+        return 100  # the reach, so that no walk ends early
+
+
+def ours(*words):
     command = [sys.executable, "-m", "unity_gym_bridge.compat", SCRIPT, *words]
+    return json.loads(subprocess.check_output(command))
+
+
+def assert_same(*words):
+    theirs = json.loads(run_oracle(SCRIPT, *words).splitlines()[-1])
     assert theirs
-    assert json.loads(subprocess.check_output(command)) == theirs
+    assert ours(*words) == theirs
 
 
-@pytest.mark.parametrize("task", ["timing", "logs"])
-def test_timers_and_loggers_report_the_same(task):
+@pytest.mark.parametrize("task", ["timing", "logs", "channel_manager"])
+def test_timers_loggers_and_the_channel_manager_report_the_same(task):
     assert_same(task)
 
 
 def test_messages_have_the_same_fields():
-    assert_same("messages", *(f"mlagents_envs.{name}" for name in MODULES if "_pb2" in name))
+    assert_same("messages", *(f"mlagents_envs.{name}" for name in MODULES if name.endswith("_pb2")))
 
 
 def test_a_demonstration_reads_the_same(tmp_path):
@@ -46,5 +63,15 @@ def test_real_demonstrations_read_the_same(shared):
     assert_same("demos", *paths)
 
 
-def test_every_module_is_served_or_explained():
-    assert sorted(json.loads(run_oracle(SCRIPT, "module_names"))) == sorted([*MODULES, *ADVICE])
+def test_the_pettingzoo_wrappers_play_the_same(tmp_path):
+    assert_same("pettingzoo", mock.write_build(Staggered(), tmp_path / "build"))
+
+
+def test_every_module_has_its_public_classes_and_functions():
+    theirs = dict(json.loads(run_oracle(SCRIPT, "public_names")))
+    assert sorted(theirs) == sorted(MODULES)
+    paths = [
+        f"{module}:{name}" for module, names in theirs.items() for name in ["__name__", *names]
+    ]
+    assert len(paths) > 150
+    assert ours("missing", *paths) == ["rpc_utils:OffsetBytesIO"]  # a part of its PNG reader

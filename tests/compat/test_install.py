@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import unity_gym_bridge as ugb
-from unity_gym_bridge.compat.stand_in import rpc_utils
+from unity_gym_bridge.compat.stand_in import env_utils, rpc_utils
 from unity_gym_bridge.recordings.demo_file import DemoFile
 
 RUNNER = ("-m", "unity_gym_bridge.compat")
@@ -35,23 +35,22 @@ def run(tmp_path):
     return run
 
 
-def test_every_module_imports_or_says_what_to_use(run):
+def test_every_module_imports_and_what_cannot_work_says_what_to_use(run):
     run("""
         from importlib import import_module
         from importlib.util import find_spec
         import mlagents_envs, pytest
         from unity_gym_bridge import compat
-        from unity_gym_bridge.compat.stand_in.finder import ADVICE, MODULES
+        from unity_gym_bridge.compat.stand_in.finder import MODULES
 
         compat.install()
         assert mlagents_envs.__version__ == "1.1.0"
         assert mlagents_envs.environment.UnityEnvironment is compat.UnityEnvironment
         for name in MODULES:
-            if "gym" not in name or find_spec("gym"):
+            if "envs.unity" not in name or (find_spec("gym") and find_spec("pettingzoo")):
                 import_module(f"mlagents_envs.{name}")
-        for name in ADVICE:
-            with pytest.raises(ImportError, match="[Uu]se "):
-                import_module(f"mlagents_envs.{name}")
+        with pytest.raises(compat.UnityEnvironmentException, match="downloads no builds"):
+            mlagents_envs.envs.pettingzoo_env_factory.PettingZooEnvFactory("3DBall")
         with pytest.raises(compat.UnityEnvironmentException, match="downloads no builds"):
             mlagents_envs.registry.default_registry["3DBall"]
         with pytest.raises(compat.UnityEnvironmentException, match="Use UnityEnvironment"):
@@ -156,6 +155,17 @@ def test_subclasses_keep_float_log_probabilities_and_send_no_analytics(run):
         channel.queue_message_to_send(OutgoingMessage())
         assert channel.message_queue == []
     """)
+
+
+def test_a_build_is_found_and_launched_with_its_arguments(tmp_path):
+    build = tmp_path / "Game.x86_64"
+    build.write_text('#!/bin/sh\nexit "$1"\n')
+    build.chmod(0o755)
+    assert env_utils.validate_environment_path(f"{tmp_path}/Game ") == str(build)
+    assert env_utils.launch_executable(f"{tmp_path}/Game", ["7"]).wait() == 7
+    assert env_utils.validate_environment_path(f"{tmp_path}/Other") is None
+    with pytest.raises(ugb.compat.UnityEnvironmentException, match="Other"):
+        env_utils.launch_executable(f"{tmp_path}/Other", [])
 
 
 def test_the_flattener_varies_the_last_branch_fastest():

@@ -1,11 +1,20 @@
-"""The side-channel names that Unity's trainer needs beyond those in `compat`."""
+"""The side-channel names of mlagents-envs beyond those in `compat`."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from uuid import UUID
 
-from unity_gym_bridge.compat.exceptions import UnityCommunicationException
+from unity_gym_bridge.compat.exceptions import (
+    SideChannelReadException,
+    UnityCommunicationException,
+    UnityEnvironmentException,
+)
+from unity_gym_bridge.core.errors import Notices, SideChannelError
+from unity_gym_bridge.core.limits import Limits
+from unity_gym_bridge.protocol.side_channels.router import Router
+from unity_gym_bridge.protocol.statistics import Statistics
+from unity_gym_bridge.protocol.versions import Version
 from unity_gym_bridge.side_channels import (
     IncomingMessage,
     OutgoingMessage,
@@ -15,6 +24,7 @@ from unity_gym_bridge.side_channels import (
 
 StatList = list[tuple[float, StatsAggregationMethod]]
 EnvironmentStats = Mapping[str, StatList]
+_VERSION = Version((1, 5, 0), ())
 
 
 class DefaultTrainingAnalyticsSideChannel(SideChannel):
@@ -33,3 +43,22 @@ class DefaultTrainingAnalyticsSideChannel(SideChannel):
 
     def on_message_received(self, msg: IncomingMessage) -> None:
         raise UnityCommunicationException("The game wrote to the analytics channel.")
+
+
+class SideChannelManager:
+    """Turns the channels' queues into the bytes of one message, and such bytes into calls."""
+
+    def __init__(self, side_channels: Sequence[SideChannel] | None = None) -> None:
+        try:
+            self._router = Router(side_channels or (), Statistics(), Notices(), Limits())
+        except ValueError as error:
+            raise UnityEnvironmentException(str(error)) from error
+
+    def generate_side_channel_messages(self) -> bytearray:
+        return bytearray(self._router.collect(_VERSION))
+
+    def process_side_channel_message(self, data: bytes) -> None:
+        try:
+            self._router.deliver(bytes(data), _VERSION)
+        except SideChannelError as error:
+            raise SideChannelReadException(str(error)) from error

@@ -12,6 +12,8 @@ from typing import Any
 
 _ROOT = "mlagents_envs"
 _PROTOS = "protocol.generated.mlagents_compat_pb2"
+_ABSENT = "compat.stand_in.absent"
+_PETTINGZOO = "compat.stand_in.pettingzoo_envs"
 _MESSAGES = "SideChannel IncomingMessage OutgoingMessage"
 _ANALYTICS = {"compat.stand_in.channels": "DefaultTrainingAnalyticsSideChannel"}
 _EXCEPTIONS = {
@@ -26,17 +28,30 @@ _BASE_ENV = {
     BehaviorSpec DimensionProperty GroupId ObservationSpec ObservationType""",
     "compat.steps": "DecisionStep DecisionSteps TerminalStep TerminalSteps",
 }
-_REGISTRY = {"compat.stand_in.absent": "default_registry UnityEnvRegistry"}
+_REGISTRY = {_ABSENT: "default_registry UnityEnvRegistry"}
 _PROTO_NAMES = {
     "agent_action": "AgentActionProto",
     "agent_info": "AgentInfoProto",
     "agent_info_action_pair": "AgentInfoActionPairProto",
     "brain_parameters": "BrainParametersProto ActionSpecProto",
+    "capabilities": "UnityRLCapabilitiesProto",
+    "command": "CommandProto STEP RESET QUIT",
+    "custom_reset_parameters": "CustomResetParametersProto",
     "demonstration_meta": "DemonstrationMetaProto",
+    "engine_configuration": "EngineConfigurationProto",
+    "header": "HeaderProto",
     "observation": """ObservationProto CompressionTypeProto ObservationTypeProto NONE PNG DEFAULT
     GOAL_SIGNAL""",
     "space_type": "SpaceTypeProto discrete continuous",
     "training_analytics": "TrainingEnvironmentInitialized TrainingBehaviorInitialized",
+    "unity_input": "UnityInputProto",
+    "unity_message": "UnityMessageProto",
+    "unity_output": "UnityOutputProto",
+    "unity_rl_initialization_input": "UnityRLInitializationInputProto",
+    "unity_rl_initialization_output": "UnityRLInitializationOutputProto",
+    "unity_rl_input": "UnityRLInputProto",
+    "unity_rl_output": "UnityRLOutputProto",
+    "unity_to_external": "",
 }
 _CHANNEL_NAMES = {
     "engine_configuration_channel": "EngineConfig EngineConfigurationChannel",
@@ -52,8 +67,16 @@ _CHANNEL_NAMES = {
 # imported, such as ActionTuple from `environment`, so those names are there too.
 MODULES: dict[str, dict[str, str]] = {
     "base_env": _BASE_ENV,
+    "communicator": {_ABSENT: "Communicator PollCallback"},
     "communicator_objects": {},
     **{f"communicator_objects.{key}_pb2": {_PROTOS: names} for key, names in _PROTO_NAMES.items()},
+    "communicator_objects.unity_to_external_pb2_grpc": {
+        _ABSENT: """UnityToExternalProto UnityToExternalProtoServicer UnityToExternalProtoStub
+        add_UnityToExternalProtoServicer_to_server"""
+    },
+    "env_utils": {
+        "compat.stand_in.env_utils": "get_platform launch_executable validate_environment_path"
+    },
     "environment": {
         **_BASE_ENV,
         **_EXCEPTIONS,
@@ -61,17 +84,33 @@ MODULES: dict[str, dict[str, str]] = {
         "side_channels": "SideChannel",
     },
     "envs": {},
+    "envs.env_helpers": {},
+    "envs.pettingzoo_env_factory": {_ABSENT: "PettingZooEnvFactory"},
+    "envs.unity_aec_env": {_PETTINGZOO: "UnityAECEnv"},
     "envs.unity_gym_env": {
         "compat.gym_wrapper": "ActionFlattener UnityGymException UnityToGymWrapper"
     },
+    "envs.unity_parallel_env": {_PETTINGZOO: "UnityParallelEnv"},
+    "envs.unity_pettingzoo_base_env": {_PETTINGZOO: "UnityPettingzooBaseEnv"},
     "exception": _EXCEPTIONS,
     "logging_util": {
         "compat.stand_in.logging_util": """get_logger set_log_level CRITICAL FATAL ERROR WARNING
         INFO DEBUG NOTSET"""
     },
+    "mock_communicator": {_ABSENT: "MockCommunicator"},
     "registry": _REGISTRY,
+    "registry.base_registry_entry": {_ABSENT: "BaseRegistryEntry"},
+    "registry.binary_utils": {
+        _ABSENT: """ZipFileWithProgress download_and_extract_zip get_local_binary_path
+        get_local_binary_path_if_exists get_tmp_dirs load_local_manifest load_remote_manifest
+        print_progress"""
+    },
+    "registry.remote_registry_entry": {_ABSENT: "RemoteRegistryEntry"},
     "registry.unity_env_registry": _REGISTRY,
-    "rpc_communicator": {**_EXCEPTIONS, "compat.stand_in.absent": "RpcCommunicator"},
+    "rpc_communicator": {
+        **_EXCEPTIONS,
+        _ABSENT: "RpcCommunicator UnityToExternalServicerImplementation",
+    },
     "rpc_utils": {
         "compat.stand_in.rpc_utils": "behavior_spec_from_proto process_pixels steps_from_proto"
     },
@@ -81,6 +120,7 @@ MODULES: dict[str, dict[str, str]] = {
         for key, names in _CHANNEL_NAMES.items()
     },
     "side_channel.default_training_analytics_side_channel": _ANALYTICS,
+    "side_channel.side_channel_manager": {"compat.stand_in.channels": "SideChannelManager"},
     "side_channel.stats_side_channel": {
         "compat": "StatsAggregationMethod StatsSideChannel",
         "compat.stand_in.channels": "EnvironmentStats StatList",
@@ -90,28 +130,6 @@ MODULES: dict[str, dict[str, str]] = {
         get_timer_stack_for_thread get_timer_tree hierarchical_timer merge_gauges reset_timers
         set_gauge timed"""
     },
-}
-_LAUNCHING = """communicator env_utils mock_communicator side_channel.side_channel_manager
-registry.base_registry_entry registry.binary_utils registry.remote_registry_entry"""
-_WIRE = """capabilities command custom_reset_parameters engine_configuration header unity_input
-unity_message unity_output unity_rl_initialization_input unity_rl_initialization_output
-unity_rl_input unity_rl_output unity_to_external"""
-_PETTINGZOO = """env_helpers pettingzoo_env_factory unity_aec_env unity_parallel_env
-unity_pettingzoo_base_env"""
-# Upstream's other modules, and what to do without them.
-ADVICE = {
-    **dict.fromkeys(
-        [
-            *_LAUNCHING.split(),
-            *(f"communicator_objects.{name}_pb2" for name in _WIRE.split()),
-            "communicator_objects.unity_to_external_pb2_grpc",
-        ],
-        "It starts and talks to players in its own way. Use UnityEnvironment(file_name=...).",
-    ),
-    **dict.fromkeys(
-        (f"envs.{name}" for name in _PETTINGZOO.split()),
-        "For PettingZoo, use unity_gym_bridge.make_parallel(build) or make_aec(build).",
-    ),
 }
 
 
@@ -128,15 +146,13 @@ class _Finder(MetaPathFinder, Loader):
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         root, _, name = fullname.partition(".")
-        if root != _ROOT or not (name in MODULES or name in ADVICE):
+        if root != _ROOT or name not in MODULES:
             return None
         is_package = any(other.startswith(f"{name}.") for other in MODULES)
         return ModuleSpec(fullname, self, is_package=is_package)
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__.partition(".")[2]
-        if name in ADVICE:
-            raise ImportError(f"unity-gym-bridge has no {module.__name__}. {ADVICE[name]}")
         members = vars(module)
         for source, names in MODULES[name].items():
             owner = import_module(f"unity_gym_bridge.{source}")

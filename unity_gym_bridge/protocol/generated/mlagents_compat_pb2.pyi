@@ -9,6 +9,9 @@ DESCRIPTOR: _descriptor.FileDescriptor
 GOAL_SIGNAL: ObservationTypeProto
 NONE: CompressionTypeProto
 PNG: CompressionTypeProto
+QUIT: CommandProto
+RESET: CommandProto
+STEP: CommandProto
 continuous: SpaceTypeProto
 discrete: SpaceTypeProto
 
@@ -80,6 +83,10 @@ class BrainParametersProto(_message.Message):
     vector_action_space_type_deprecated: SpaceTypeProto
     def __init__(self, vector_action_size_deprecated: _Optional[_Iterable[int]] = ..., vector_action_descriptions_deprecated: _Optional[_Iterable[str]] = ..., vector_action_space_type_deprecated: _Optional[_Union[SpaceTypeProto, str]] = ..., brain_name: _Optional[str] = ..., is_training: bool = ..., action_spec: _Optional[_Union[ActionSpecProto, _Mapping]] = ...) -> None: ...
 
+class CustomResetParametersProto(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
 class DemonstrationMetaProto(_message.Message):
     __slots__ = ["api_version", "demonstration_name", "mean_reward", "number_episodes", "number_steps"]
     API_VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -93,6 +100,30 @@ class DemonstrationMetaProto(_message.Message):
     number_episodes: int
     number_steps: int
     def __init__(self, api_version: _Optional[int] = ..., demonstration_name: _Optional[str] = ..., number_steps: _Optional[int] = ..., number_episodes: _Optional[int] = ..., mean_reward: _Optional[float] = ...) -> None: ...
+
+class EngineConfigurationProto(_message.Message):
+    __slots__ = ["height", "quality_level", "show_monitor", "target_frame_rate", "time_scale", "width"]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    QUALITY_LEVEL_FIELD_NUMBER: _ClassVar[int]
+    SHOW_MONITOR_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FRAME_RATE_FIELD_NUMBER: _ClassVar[int]
+    TIME_SCALE_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    height: int
+    quality_level: int
+    show_monitor: bool
+    target_frame_rate: int
+    time_scale: float
+    width: int
+    def __init__(self, width: _Optional[int] = ..., height: _Optional[int] = ..., quality_level: _Optional[int] = ..., time_scale: _Optional[float] = ..., target_frame_rate: _Optional[int] = ..., show_monitor: bool = ...) -> None: ...
+
+class HeaderProto(_message.Message):
+    __slots__ = ["message", "status"]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    message: str
+    status: int
+    def __init__(self, status: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
 
 class ObservationProto(_message.Message):
     __slots__ = ["compressed_channel_mapping", "compressed_data", "compression_type", "dimension_properties", "float_data", "name", "observation_type", "shape"]
@@ -173,6 +204,122 @@ class TrainingEnvironmentInitialized(_message.Message):
     torch_version: str
     def __init__(self, mlagents_version: _Optional[str] = ..., mlagents_envs_version: _Optional[str] = ..., python_version: _Optional[str] = ..., torch_version: _Optional[str] = ..., torch_device_type: _Optional[str] = ..., num_envs: _Optional[int] = ..., num_environment_parameters: _Optional[int] = ..., run_options: _Optional[str] = ...) -> None: ...
 
+class UnityInputProto(_message.Message):
+    __slots__ = ["rl_initialization_input", "rl_input"]
+    RL_INITIALIZATION_INPUT_FIELD_NUMBER: _ClassVar[int]
+    RL_INPUT_FIELD_NUMBER: _ClassVar[int]
+    rl_initialization_input: UnityRLInitializationInputProto
+    rl_input: UnityRLInputProto
+    def __init__(self, rl_input: _Optional[_Union[UnityRLInputProto, _Mapping]] = ..., rl_initialization_input: _Optional[_Union[UnityRLInitializationInputProto, _Mapping]] = ...) -> None: ...
+
+class UnityMessageProto(_message.Message):
+    __slots__ = ["header", "unity_input", "unity_output"]
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    UNITY_INPUT_FIELD_NUMBER: _ClassVar[int]
+    UNITY_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    header: HeaderProto
+    unity_input: UnityInputProto
+    unity_output: UnityOutputProto
+    def __init__(self, header: _Optional[_Union[HeaderProto, _Mapping]] = ..., unity_output: _Optional[_Union[UnityOutputProto, _Mapping]] = ..., unity_input: _Optional[_Union[UnityInputProto, _Mapping]] = ...) -> None: ...
+
+class UnityOutputProto(_message.Message):
+    __slots__ = ["rl_initialization_output", "rl_output"]
+    RL_INITIALIZATION_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    RL_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    rl_initialization_output: UnityRLInitializationOutputProto
+    rl_output: UnityRLOutputProto
+    def __init__(self, rl_output: _Optional[_Union[UnityRLOutputProto, _Mapping]] = ..., rl_initialization_output: _Optional[_Union[UnityRLInitializationOutputProto, _Mapping]] = ...) -> None: ...
+
+class UnityRLCapabilitiesProto(_message.Message):
+    __slots__ = ["baseRLCapabilities", "compressedChannelMapping", "concatenatedPngObservations", "hybridActions", "multiAgentGroups", "trainingAnalytics", "variableLengthObservation"]
+    BASERLCAPABILITIES_FIELD_NUMBER: _ClassVar[int]
+    COMPRESSEDCHANNELMAPPING_FIELD_NUMBER: _ClassVar[int]
+    CONCATENATEDPNGOBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
+    HYBRIDACTIONS_FIELD_NUMBER: _ClassVar[int]
+    MULTIAGENTGROUPS_FIELD_NUMBER: _ClassVar[int]
+    TRAININGANALYTICS_FIELD_NUMBER: _ClassVar[int]
+    VARIABLELENGTHOBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    baseRLCapabilities: bool
+    compressedChannelMapping: bool
+    concatenatedPngObservations: bool
+    hybridActions: bool
+    multiAgentGroups: bool
+    trainingAnalytics: bool
+    variableLengthObservation: bool
+    def __init__(self, baseRLCapabilities: bool = ..., concatenatedPngObservations: bool = ..., compressedChannelMapping: bool = ..., hybridActions: bool = ..., trainingAnalytics: bool = ..., variableLengthObservation: bool = ..., multiAgentGroups: bool = ...) -> None: ...
+
+class UnityRLInitializationInputProto(_message.Message):
+    __slots__ = ["capabilities", "communication_version", "num_areas", "package_version", "seed"]
+    CAPABILITIES_FIELD_NUMBER: _ClassVar[int]
+    COMMUNICATION_VERSION_FIELD_NUMBER: _ClassVar[int]
+    NUM_AREAS_FIELD_NUMBER: _ClassVar[int]
+    PACKAGE_VERSION_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    capabilities: UnityRLCapabilitiesProto
+    communication_version: str
+    num_areas: int
+    package_version: str
+    seed: int
+    def __init__(self, seed: _Optional[int] = ..., communication_version: _Optional[str] = ..., package_version: _Optional[str] = ..., capabilities: _Optional[_Union[UnityRLCapabilitiesProto, _Mapping]] = ..., num_areas: _Optional[int] = ...) -> None: ...
+
+class UnityRLInitializationOutputProto(_message.Message):
+    __slots__ = ["brain_parameters", "capabilities", "communication_version", "log_path", "name", "package_version"]
+    BRAIN_PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    CAPABILITIES_FIELD_NUMBER: _ClassVar[int]
+    COMMUNICATION_VERSION_FIELD_NUMBER: _ClassVar[int]
+    LOG_PATH_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PACKAGE_VERSION_FIELD_NUMBER: _ClassVar[int]
+    brain_parameters: _containers.RepeatedCompositeFieldContainer[BrainParametersProto]
+    capabilities: UnityRLCapabilitiesProto
+    communication_version: str
+    log_path: str
+    name: str
+    package_version: str
+    def __init__(self, name: _Optional[str] = ..., communication_version: _Optional[str] = ..., log_path: _Optional[str] = ..., brain_parameters: _Optional[_Iterable[_Union[BrainParametersProto, _Mapping]]] = ..., package_version: _Optional[str] = ..., capabilities: _Optional[_Union[UnityRLCapabilitiesProto, _Mapping]] = ...) -> None: ...
+
+class UnityRLInputProto(_message.Message):
+    __slots__ = ["agent_actions", "command", "side_channel"]
+    class AgentActionsEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: UnityRLInputProto.ListAgentActionProto
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[UnityRLInputProto.ListAgentActionProto, _Mapping]] = ...) -> None: ...
+    class ListAgentActionProto(_message.Message):
+        __slots__ = ["value"]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        value: _containers.RepeatedCompositeFieldContainer[AgentActionProto]
+        def __init__(self, value: _Optional[_Iterable[_Union[AgentActionProto, _Mapping]]] = ...) -> None: ...
+    AGENT_ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    SIDE_CHANNEL_FIELD_NUMBER: _ClassVar[int]
+    agent_actions: _containers.MessageMap[str, UnityRLInputProto.ListAgentActionProto]
+    command: CommandProto
+    side_channel: bytes
+    def __init__(self, agent_actions: _Optional[_Mapping[str, UnityRLInputProto.ListAgentActionProto]] = ..., command: _Optional[_Union[CommandProto, str]] = ..., side_channel: _Optional[bytes] = ...) -> None: ...
+
+class UnityRLOutputProto(_message.Message):
+    __slots__ = ["agentInfos", "side_channel"]
+    class AgentInfosEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: UnityRLOutputProto.ListAgentInfoProto
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[UnityRLOutputProto.ListAgentInfoProto, _Mapping]] = ...) -> None: ...
+    class ListAgentInfoProto(_message.Message):
+        __slots__ = ["value"]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        value: _containers.RepeatedCompositeFieldContainer[AgentInfoProto]
+        def __init__(self, value: _Optional[_Iterable[_Union[AgentInfoProto, _Mapping]]] = ...) -> None: ...
+    AGENTINFOS_FIELD_NUMBER: _ClassVar[int]
+    SIDE_CHANNEL_FIELD_NUMBER: _ClassVar[int]
+    agentInfos: _containers.MessageMap[str, UnityRLOutputProto.ListAgentInfoProto]
+    side_channel: bytes
+    def __init__(self, agentInfos: _Optional[_Mapping[str, UnityRLOutputProto.ListAgentInfoProto]] = ..., side_channel: _Optional[bytes] = ...) -> None: ...
+
 class SpaceTypeProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []
 
@@ -180,4 +327,7 @@ class CompressionTypeProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []
 
 class ObservationTypeProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
+
+class CommandProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []
