@@ -20,6 +20,13 @@ from unity_gym_bridge.core.extras import needs_extra
 
 _VERSION = "1.1.0"
 _INSTALL = f"pip install --no-deps --ignore-requires-python mlagents=={_VERSION}"
+# Our advice names Python's arguments, which the trainer's user cannot pass.
+_FLAGS = {
+    'launcher=["xvfb-run", "-a"]': "`xvfb-run -a` before the command",
+    "pass graphics=True": "leave out --no-graphics",
+    "graphics=False": "--no-graphics",
+    "timeout_wait=": "--timeout-wait",
+}
 
 
 class _PassesArgumentsOn(click.Command):
@@ -77,10 +84,31 @@ def _configuration_errors() -> Iterator[None]:
             for frame, line in traceback.walk_tb(error.__traceback__)
             if "d_copy[key] =" in linecache.getline(frame.f_code.co_filename, line)
         ]
-        source = getattr(StoreConfigFile, "trainer_config_path", None) or "the arguments"
+        path = getattr(StoreConfigFile, "trainer_config_path", None)
         place = f", at {keys[-1]}" if keys else ""
         # A syntax error's line is only in its cause.
-        raise ValueError(f"Cannot use {source}{place}: {error.__cause__ or error}") from error
+        cause = (path and _layout_mistake(path)) or error.__cause__ or error
+        raise ValueError(f"Cannot use {path or 'the arguments'}{place}: {cause}") from error
+
+
+def _layout_mistake(path: str) -> str | None:
+    """Explain what the trainer reports as, for one, "'NoneType' object is not iterable"."""
+    from mlagents.trainers.cli_utils import load_config
+
+    try:
+        config = load_config(path)
+    except Exception:  # the trainer's own message says why it cannot be read
+        return None
+    if not isinstance(config, dict):
+        return "It holds no settings. They go under `behaviors:` or `default_settings:`."
+    behaviors = config.get("behaviors")
+    for name, settings in behaviors.items() if isinstance(behaviors, dict) else ():
+        if not isinstance(settings, dict):
+            return (
+                f"Behavior {name!r} has no settings under it. Under `behaviors:` comes a "
+                "behavior's name, and under that, indented further, its settings."
+            )
+    return None
 
 
 @contextmanager
@@ -102,7 +130,10 @@ def _training_errors(options: Any) -> Iterator[None]:
     except (TrainerError, TrainerConfigError, UnityError, RuntimeError, ValueError) as error:
         if options.debug:
             traceback.print_exc()
-        raise UnityError(str(error).replace("timeout_wait=", "--timeout-wait")) from error
+        message = str(error)
+        for argument, flag in _FLAGS.items():
+            message = message.replace(argument, flag)
+        raise UnityError(message) from error
 
 
 @contextmanager
