@@ -1,5 +1,7 @@
 """What stands between an env and a model goes into the file, is harmless, or is refused."""
 
+import warnings
+
 import gymnasium
 import numpy as np
 import pytest
@@ -189,3 +191,93 @@ def test_torchrl_transforms_are_refused_unless_known_to_be_harmless(export):
     ):
         with pytest.raises(ValueError, match=f"{type(transform).__name__} changes"):
             export(wrapped(transform))
+
+
+def trained(algorithm, env):
+    options = {"n_steps": 8, "n_epochs": 1} if algorithm == "PPO" else {"buffer_size": 99}
+    return getattr(baselines, algorithm)("MlpPolicy", env, seed=0, **options).learn(24)
+
+
+def warnings_of(export, *args):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        export(*args)
+    return " ".join(str(w.message) for w in caught if w.category is ugb.UnityWarning)
+
+
+@pytest.mark.parametrize("algorithm", ["PPO", "SAC"])
+def test_a_loaded_model_warns_if_it_has_lost_its_normalizer(export, tmp_path, algorithm):
+    def reloaded(model, **options):
+        model.save(tmp_path / "model.zip")
+        return type(model).load(tmp_path / "model.zip", **options)
+
+    with sb3.make(mock.like(SPEC), seed=0) as env:
+        assert not warnings_of(export, env, reloaded(trained(algorithm, env)))
+        normalizer = vec_env.VecNormalize(env)
+        model = trained(algorithm, normalizer)
+        assert not warnings_of(export, normalizer, reloaded(model))
+        assert "VecNormalize.load" in warnings_of(export, SPEC, reloaded(model))
+        assert "VecNormalize.load" in warnings_of(export, env, reloaded(model, env=env))
+
+
+def test_a_normalizer_without_statistics_warns(export):
+    with sb3.make(mock.like(SPEC)) as env:
+        for new in (vec_env.VecNormalize(env), wrappers.NormalizeObservation(env.view)):
+            assert "has seen no observation" in warnings_of(export, new)
+
+
+def test_a_models_normalizer_is_kept_above_the_given_envs_wrappers(export):
+    with ugb.make_vec(mock.like(SPEC)) as view:
+        env = sb3.UnityVecEnv(wrappers.TransformObservation(view, lambda obs: obs * 2))
+        model = trained("PPO", vec_env.VecNormalize(env))
+    obs = np.float32(np.random.default_rng(0).normal(size=(5, 8)))
+    expected = sb3.as_policy(model)(obs * 2)
+    np.testing.assert_allclose(played(export(env, model), obs), expected, atol=1e-6)
+    with pytest.raises(ValueError, match="through TransformObservation, VecNormalize"):
+        export(wrappers.FlattenObservation(view), model)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_wrapper_that_clips_actions_goes_into_the_file(export, kind):
+    make, base = KINDS[kind]
+    module, obs = torch.nn.Linear(8, 2), np.float32(np.random.default_rng(0).normal(0, 9, (9, 8)))
+    raw = module(torch.tensor(obs)).detach().numpy()
+    assert np.abs(raw).max() > 1
+    with make(mock.like(SPEC)) as env:
+        clipping = changing(base, action=on_arrays(lambda values: values.clip(-1, 1)))(env)
+        for wrapped, expected in ((clipping, raw.clip(-1, 1)), (changing(base)(env), raw)):
+            np.testing.assert_allclose(played(export(wrapped, module), obs), expected, atol=1e-5)
+
+
+def test_a_wrapper_with_its_own_masks_warns(export):
+    class Masker(gymnasium.Wrapper):
+        def action_masks(self):
+            return np.array([False, True])
+
+    with ugb.make(mock.like(SPEC)) as env:
+        assert "Masker has its own action_masks" in warnings_of(export, Masker(env))
+
+
+def test_a_branch_that_only_large_observations_take_is_refused(export):
+    class Branching(torch.nn.Linear):
+        def forward(self, obs):
+            return super().forward(obs / 10 if obs.abs().max() > 5 else obs)
+
+    with pytest.raises(ValueError, match="must not branch on values"):
+        export(SPEC, Branching(8, 2))
+
+
+def test_scores_that_saturate_on_large_observations_are_not_refused(export):
+    choosing = ugb.BehaviorSpec(BEHAVIOR.sensors, ugb.ActionSpec(0, (9,)))
+    spec = ugb.SceneSpec({"A?team=0": choosing}, {"A?team=0": 3}, package_version="4.0.0")
+    for seed in range(5):
+        torch.manual_seed(seed)
+        assert export(spec, torch.nn.Sequential(torch.nn.Linear(8, 9), torch.nn.Tanh())).exists()
+
+
+def test_tianshous_normalizer_is_refused_by_name(export):
+    normalizer = pytest.importorskip("tianshou.env").VectorEnvNormObs
+    from unity_gym_bridge.integrations import tianshou
+
+    with tianshou.make(mock.like(SPEC)) as env, pytest.raises(ValueError, match="NormObs changes"):
+        export(normalizer(env))

@@ -106,6 +106,13 @@ def test_each_team_gets_the_module_that_policy_ids_names(tag, tmp_path):
         ugb.export_onnx(others.build(), tag, tmp_path / "c.onnx", behavior=name)
 
 
+def test_a_lone_module_warns_that_connectors_are_left_out(tag, tmp_path):
+    name = tag.behaviors[0]
+    module = module_spec(PPOConfig(), tag, f"{name}_0").build()
+    with pytest.warns(ugb.UnityWarning, match="MeanStdFilter.*Pass the Algorithm"):
+        ugb.export_onnx(module, tag, tmp_path / "a.onnx", behavior=name)
+
+
 def test_a_recurrent_or_unfitting_module_is_refused(tag, tmp_path):
     name = tag.behaviors[0]
     spec = module_spec(PPOConfig(), tag, f"{name}_0", use_lstm=True)
@@ -113,7 +120,7 @@ def test_a_recurrent_or_unfitting_module_is_refused(tag, tmp_path):
         ugb.export_onnx(spec.build(), tag, tmp_path / "a.onnx", behavior=name)
     spec = module_spec(PPOConfig(), tag, f"{name}_0")
     spec.observation_space = spaces.Box(-1, 1, (99,))
-    with pytest.raises(ValueError, match="The module maps"):
+    with pytest.raises(ValueError, match="The model maps"):
         ugb.export_onnx(spec.build(), tag, tmp_path / "a.onnx", behavior=name)
 
 

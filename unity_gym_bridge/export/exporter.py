@@ -45,7 +45,8 @@ def export_onnx(
 
     The file takes the likeliest allowed action. Sensor order, image layout and scale, masks,
     clipping and action flattening are inside it. So are `VecNormalize` and our wrappers that
-    flatten, normalize or transform observations. Others that change them or actions are refused.
+    flatten, normalize or transform observations, and any that clips actions from -1 to 1. Others
+    that change observations or actions are refused.
 
     Args:
         model: An SB3 or sb3-contrib model, a policy of RLlib, Tianshou or TorchRL, or a
@@ -82,7 +83,7 @@ def export_onnx(
     spec, target = form.spec, Target.choose(package_version, announced)
     stages, seen = stages_for(model, env), copy.copy(form)
     for stage in stages:
-        seen.observation_space = stage.space()
+        seen.observation_space = stage.space(seen.observation_space)
     network: Network
     if kind := _library_network(model):
         if memory_size:

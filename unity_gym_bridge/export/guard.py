@@ -43,6 +43,12 @@ def has_unknown_hooks(layer: Any, carried: type | None = None) -> bool:
     return any(callable(vars(owner).get(hook)) for owner in (layer, *unknown) for hook in _HOOKS)
 
 
+def makes_masks(layer: Any) -> bool:
+    """Whether other code than ours answers MaskablePPO's call for masks."""
+    others = [kind for kind in type(layer).__mro__ if origin(kind)[0] != "unity_gym_bridge"]
+    return any("action_masks" in vars(kind) for kind in others)
+
+
 def changing_transforms(layer: Any) -> Iterator[Any]:
     """Those of a TorchRL `TransformedEnv` that are not known to be harmless."""
     is_transformed = ("torchrl", "TransformedEnv") in map(origin, type(layer).__mro__)

@@ -19,6 +19,14 @@ def frozen_copy(module: Any) -> Any:
     return copy_module(module).cpu().eval()
 
 
+def misfit(model: Any, form: BehaviorSpaces, fix: str) -> ValueError:
+    """The error for a model whose spaces are not the env's."""
+    return ValueError(
+        f"The model maps {model.observation_space} to {model.action_space}, but the env has "
+        f"{form.observation_space} and {form.action_space}. {fix}"
+    )
+
+
 class Network(torch.nn.Module):  # type: ignore[misc]
     """A copy of a model on the CPU, in the spaces of its env.
 

@@ -17,9 +17,10 @@ from ray.rllib.utils.spaces.space_utils import clip_action, get_base_struct_from
 
 from unity_gym_bridge.core.actions import Actions
 from unity_gym_bridge.core.arrays import Array
+from unity_gym_bridge.core.errors import warn
 from unity_gym_bridge.envs.nested import each, take
 from unity_gym_bridge.envs.spaces import BehaviorSpaces
-from unity_gym_bridge.export.networks import Network, frozen_copy
+from unity_gym_bridge.export.networks import Network, frozen_copy, misfit
 
 # What RLlib puts between every env and module.
 _DEFAULT_CONNECTORS = {
@@ -52,6 +53,12 @@ class RLlibNetwork(Network):
         self.knows_masks = form.scores_choices
         # From -1 to 1, RLlib's unsquashing is a clip. A lone module gets that default.
         config = model.config if isinstance(model, Algorithm) else None
+        if config is None:
+            warn(
+                "An RLModule does not show its algorithm's connectors, so the file holds none. If "
+                "one changed observations, as MeanStdFilter does, Unity will act differently. "
+                "Pass the Algorithm to have that checked."
+            )
         self._clips = config is None or config.normalize_actions or config.clip_actions
         # The module's own space tells how the adapter showed it the sensors.
         floats = BehaviorSpaces(form.spec, float_images=True).observation_space
@@ -60,11 +67,11 @@ class RLlibNetwork(Network):
             fits = module.observation_space in (self._shown, spaces.flatten_space(self._shown))
             if fits and module.action_space == form.action_space:
                 return
-        raise ValueError(
-            f"The module maps {module.observation_space} to {module.action_space}, but "
-            f"{behavior!r} has {form.observation_space} and {form.action_space}. Pass an env with "
-            "the options that it was trained with. Connectors that change observations cannot be "
-            "exported."
+        raise misfit(
+            module,
+            form,
+            "Pass an env with the options that it was trained with. Connectors that change "
+            "observations cannot be exported.",
         )
 
     def forward(self, obs: Any, memory: Any) -> tuple[Any, Any]:

@@ -13,7 +13,7 @@ from torch.nn.functional import linear
 from unity_gym_bridge.core.actions import Actions
 from unity_gym_bridge.core.arrays import Array
 from unity_gym_bridge.envs.spaces import BehaviorSpaces, rename_sensors, sensor_keys
-from unity_gym_bridge.export.networks import Network, frozen_copy
+from unity_gym_bridge.export.networks import Network, frozen_copy, misfit
 from unity_gym_bridge.export.stages import by_key
 
 _ALGORITHMS = (
@@ -47,11 +47,11 @@ class SB3Network(Network):
             for key, box in ours.items()
         )
         if not fits or model.action_space != form.action_space:
-            raise ValueError(
-                f"The model maps {model.observation_space} to {model.action_space}, but the env "
-                f"has {form.observation_space} and {form.action_space}. Pass the env that it was "
-                "trained on, with its wrappers. In place of frame stacking, use Unity's Stacked "
-                "Vectors."
+            raise misfit(
+                model,
+                form,
+                "Pass the env that it was trained on, with its wrappers. In place of frame "
+                "stacking, use Unity's Stacked Vectors.",
             )
 
     def forward(self, obs: Any, memory: Any) -> tuple[Any, Any]:

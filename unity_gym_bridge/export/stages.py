@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
 
 from unity_gym_bridge.core.actions import Actions
 from unity_gym_bridge.core.arrays import Array
@@ -32,7 +33,7 @@ class Stage:
     def __init__(self, wrapper: Any) -> None:
         self.wrapper = wrapper
 
-    def space(self) -> Any:
+    def space(self, before: Any) -> Any:
         """One agent's observation space after this stage."""
         return self.wrapper.single_observation_space
 
@@ -53,6 +54,21 @@ class Stage:
         return obs
 
 
+class ClipActions(Stage):
+    """Leaves observations alone. `StagedNetwork` clips what its network returns."""
+
+    def space(self, before: Any) -> Any:
+        return before
+
+    def traced(self, obs: Any) -> Any:
+        return obs
+
+    live = traced
+
+    def typical(self, obs: Any, wanted: Any) -> Any:
+        return wanted
+
+
 class Flatten(Stage):
     def traced(self, obs: Any) -> Any:
         return torch.cat([part.flatten(1) for part in self.wrapper._parts(obs).values()], 1)
@@ -67,6 +83,11 @@ class Flatten(Stage):
 class Normalize(Stage):
     def _moments(self) -> dict[Any, Any]:
         return by_key(self.wrapper.obs_rms)
+
+    def is_unused(self) -> bool:
+        """Whether its statistics are still those of a new wrapper."""
+        moments = self._moments().values()
+        return bool(moments) and not any(m.mean.any() or (m.var != 1).any() for m in moments)
 
     def traced(self, obs: Any) -> Any:
         parts = by_key(obs)
@@ -103,7 +124,7 @@ class _SB3Stage(Stage):
         self._theirs: dict[str, str] = getattr(wrapper, "sensor_keys", {})
         self._ours = {new: old for old, new in self._theirs.items()}
 
-    def space(self) -> Any:
+    def space(self, before: Any) -> Any:
         return rename_sensors(self.wrapper.observation_space, self._ours)
 
     def live(self, obs: Any) -> Any:
@@ -171,11 +192,18 @@ class StagedNetwork(Network):
         super().__init__()
         self.network, self._stages, self._form = network, stages, form
         self.knows_masks, self.memory_size = network.knows_masks, network.memory_size
+        self._clips = any(isinstance(stage, ClipActions) for stage in stages)
 
     def forward(self, obs: Any, memory: Any) -> Any:
         for stage in self._stages:
             obs = stage.traced(obs)
-        return self.network(obs, memory)
+        output, memory = self.network(obs, memory)
+        if self._clips and isinstance(self._form.action_space, spaces.Box):
+            output = output.clamp(-1, 1)
+        elif self._clips:
+            size = self._form.spec.actions.continuous_size
+            output = torch.cat([output[:, :size].clamp(-1, 1), output[:, size:]], 1)
+        return output, memory
 
     def typical(self, sensors: list[Array]) -> list[Array]:
         rows = len(sensors[0])
@@ -187,7 +215,10 @@ class StagedNetwork(Network):
         return [old if old.dtype == np.uint8 else new.astype(np.float32) for old, new in pairs]
 
     def live(self, obs: Any, allowed: Array | None, memory: Array) -> tuple[Actions, Array]:
-        return self.network.live(self._seen(obs)[-1], allowed, memory)
+        actions, memory = self.network.live(self._seen(obs)[-1], allowed, memory)
+        if self._clips:
+            actions = Actions(actions.continuous.clip(-1, 1), actions.discrete)
+        return actions, memory
 
     def _seen(self, obs: Any) -> list[Any]:
         """What each stage is given, and then the network."""

@@ -6,6 +6,7 @@ import copy
 import io
 import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from types import FunctionType, ModuleType
 from typing import Any
 from unittest.mock import MagicMock
@@ -14,6 +15,7 @@ import gymnasium
 import numpy as np
 
 from unity_gym_bridge.envs.members import ViewMembers
+from unity_gym_bridge.envs.nested import each
 
 _EPISODES, _STEPS = 3, 8
 _INFO = {"acting": True, "group_id": 0, "group_reward": 0.0, "initial_reward": 0.0}
@@ -46,6 +48,22 @@ def passes_through(layer: Any, inner: Any, convert: Callable[[Any, Any], Any]) -
             if not _equal(obs, convert(twin, env._shown)):
                 return False
     return True
+
+
+def clips_actions(layer: Any, inner: Any) -> bool:
+    """Whether a wrapper that passes on actions within their bounds clips those beyond them."""
+    env = _StandIn(inner)
+    twin = _copy_around(layer, inner, env)
+    action = _on_floats(lambda values: np.copysign(3, values), env._sample("action_space"))
+    twin.reset()
+    with suppress(Exception):  # it may insist on the bounds, and then changes nothing
+        twin.step(copy.deepcopy(action))
+    clipped = _on_floats(np.sign, action)
+    return not _equal(clipped, action) and _equal(env._received, [clipped])
+
+
+def _on_floats(change: Callable[[Any], Any], action: Any) -> Any:
+    return each(lambda part: change(part) if part.dtype.kind == "f" else part, action)
 
 
 class _StandIn:

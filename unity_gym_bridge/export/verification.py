@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from unity_gym_bridge.core.actions import random_actions
+from unity_gym_bridge.core.actions import Actions, random_actions
 from unity_gym_bridge.core.arrays import Array
 from unity_gym_bridge.core.specs import BehaviorSpec
 from unity_gym_bridge.envs.spaces import BehaviorSpaces
@@ -13,6 +13,7 @@ from unity_gym_bridge.export.networks import Network
 from unity_gym_bridge.export.policy import OnnxPolicy
 
 TOLERANCE = 1e-5
+_FAR_SCALES = (10, 100)
 
 
 def _sample_sensors(
@@ -60,14 +61,43 @@ def compare(
             live, memory = network.live(form.pack(sensors, (n,)), allowed, memory)
             first = np.full(n, step == 0)
             found = exported._act_on_sensors("", spec, sensors, allowed, np.arange(n), first)
-            close = np.allclose(found.continuous, live.continuous, rtol=TOLERANCE, atol=TOLERANCE)
-            if not close or (found.discrete != live.discrete).any():
-                gap = np.abs(found.continuous - live.continuous).max(initial=0)
-                raise ValueError(
-                    f"the file acts differently from the model: continuous values differ by up to "
-                    f"{gap:.2g}, and {(found.discrete != live.discrete).sum()} choices differ. The "
-                    "model must be deterministic, and must not branch on values or the batch size."
-                )
+            _require_alike(found, live, TOLERANCE)
+    for scale in _FAR_SCALES:
+        _compare_far_out(exported, network, spec, form, scale)
+
+
+def _compare_far_out(
+    exported: OnnxPolicy, network: Network, spec: BehaviorSpec, form: BehaviorSpaces, scale: int
+) -> None:
+    """Positions and speeds lie far beyond 1, where a model may take a branch that wasn't traced."""
+    rng, n = np.random.default_rng(scale), 16
+    near = _sample_sensors(spec, form, n, rng)
+    sensors = network.typical([values * scale if values.ndim < 4 else values for values in near])
+    allowed = _sample_mask(spec, n, rng, forbid=False)
+    memory, first = np.zeros((n, network.memory_size), np.float32), np.ones(n, bool)
+    try:
+        live, _ = network.live(form.pack(sensors, (n,)), allowed, memory)
+        found = exported._act_on_sensors("", spec, sensors, allowed, np.arange(n), first)
+        tensors = form.pack([torch.tensor(values).float() for values in sensors], (n,))
+        output = network(tensors, torch.tensor(memory))[0].detach().numpy()
+    except Exception:  # a model need not be defined out here
+        return
+    # Saturated scores tie, and rounding then makes the choice.
+    scores = np.sort(output[:, spec.actions.continuous_size :])
+    clear = (np.diff(scores) > TOLERANCE).all(axis=1)
+    found, live = (Actions(a.continuous, a.discrete[clear]) for a in (found, live))
+    _require_alike(found, live, TOLERANCE * scale * 10)
+
+
+def _require_alike(found: Actions, live: Actions, tolerance: float) -> None:
+    close = np.allclose(found.continuous, live.continuous, rtol=tolerance, atol=tolerance)
+    if not close or (found.discrete != live.discrete).any():
+        gap = np.abs(found.continuous - live.continuous).max(initial=0)
+        raise ValueError(
+            f"the file acts differently from the model: continuous values differ by up to "
+            f"{gap:.2g}, and {(found.discrete != live.discrete).sum()} choices differ. The "
+            "model must be deterministic, and must not branch on values or the batch size."
+        )
 
 
 def _sample_mask(

@@ -10,8 +10,9 @@ from unity_gym_bridge.core.errors import warn
 from unity_gym_bridge.envs.view import layers
 from unity_gym_bridge.export import stages
 from unity_gym_bridge.export.guard import changing_transforms, has_unknown_hooks, origin
+from unity_gym_bridge.export.omissions import warn_of_omissions
 from unity_gym_bridge.export.stages import Stage
-from unity_gym_bridge.export.trial import passes_through
+from unity_gym_bridge.export.trial import clips_actions, passes_through
 
 _CARRIED: dict[tuple[str, str], type[Stage]] = {
     ("unity_gym_bridge", "FlattenObservation"): stages.Flatten,
@@ -20,6 +21,7 @@ _CARRIED: dict[tuple[str, str], type[Stage]] = {
     ("stable_baselines3", "VecNormalize"): stages.VecNormalize,
     ("stable_baselines3", "VecTransposeImage"): stages.VecTranspose,
 }
+_ALWAYS_CHANGING = ("Hierarchy", "VectorEnvNormObs")  # and beyond what a trial can imitate
 _FIX = (
     "Put that step inside your model, or in Unity, and pass the env without it. The file can hold "
     "SB3's VecNormalize, and FlattenObservation, NormalizeObservation and TransformObservation "
@@ -28,21 +30,35 @@ _FIX = (
 
 
 def stages_for(model: Any, env: Any) -> list[Stage]:
-    """The stages of the env, or if it has none, of the env that an SB3 model holds.
+    """The stages of the env, and the further ones of the env that an SB3 model holds.
 
     Raises:
         ValueError: A wrapper is neither harmless nor can go into the graph.
     """
-    given = [] if env is None else _stages(layers(env), _refuse)
-    if not hasattr(model, "get_vec_normalize_env") or model.env is None or model.env is env:
-        return given
-    # Passing an env without a wrapper is how to leave out one that is for training only.
-    own = _stages(_visible_layers(model.env), _refuse if env is None else _warn_left_out)
-    return given if any(map(_changes_values, given)) else own or given
+    found = [] if env is None else layers(env)
+    carried = _stages(found, _refuse)
+    if hasattr(model, "get_vec_normalize_env") and model.env is not None and model.env is not env:
+        own = _visible_layers(model.env)
+        # Passing an env without a wrapper is how to leave out one that is for training only.
+        carried = _join(carried, _stages(own, _refuse if env is None else _warn_left_out))
+        found += own
+    warn_of_omissions(model, found, carried)
+    return carried
 
 
-def _changes_values(stage: Stage) -> bool:
-    return not isinstance(stage, stages.VecTranspose)
+def _join(given: list[Stage], own: list[Stage]) -> list[Stage]:
+    """The given env may be an inner layer of the model's own, or a twin of one."""
+    if all(type(ours) is type(theirs) for ours, theirs in zip(given, own, strict=False)):
+        return given + own[len(given) :]
+    kinds = {*map(type, given), stages.VecTranspose}  # SB3Network transposes by itself
+    if len(kinds) == 1:
+        return own
+    if missing := [type(stage.wrapper).__name__ for stage in own if type(stage) not in kinds]:
+        raise ValueError(
+            f"The model was trained through {', '.join(missing)}, which this env lacks, and this "
+            "env has other wrappers. Pass model.get_env()."
+        )
+    return given
 
 
 def _visible_layers(env: Any) -> list[Any]:
@@ -59,9 +75,13 @@ def _stages(found: list[Any], complain: Callable[[str, str], None]) -> list[Stag
         kind = next((base for base in type(layer).__mro__ if origin(base) in _CARRIED), None)
         for transform in changing_transforms(layer):
             complain(*_change(transform))
-        if has_unknown_hooks(layer, kind) and (problem := _try(layer, inner, kind)):
-            complain(*problem)
-        elif kind and vars(layer).get("norm_obs", True):
+        if has_unknown_hooks(layer, kind):
+            if problem := _try(layer, inner, kind):
+                complain(*problem)
+                continue
+            if clips_actions(layer, inner):
+                carried.append(stages.ClipActions(layer))
+        if kind and vars(layer).get("norm_obs", True):
             carried.append(_CARRIED[origin(kind)](layer))
     return carried[::-1]
 
@@ -72,7 +92,7 @@ def _try(layer: Any, inner: Any, carried: type | None) -> tuple[str, str] | None
     def expected(twin: Any, obs: Any) -> Any:
         return _CARRIED[origin(carried)](twin).live(obs) if carried else obs
 
-    if _stacks_frames(layer) or "Hierarchy" in type(layer).__name__:
+    if _stacks_frames(layer) or any(name in type(layer).__name__ for name in _ALWAYS_CHANGING):
         return _change(layer)
     try:
         return None if passes_through(layer, inner, expected) else _change(layer)
