@@ -70,7 +70,7 @@ def _visible_layers(env: Any) -> list[Any]:
 
 
 def _stages(found: list[Any], complain: Callable[[str, str], None]) -> list[Stage]:
-    carried = []
+    carried: list[Stage] = []
     for layer, inner in pairwise(found):
         kind = next((base for base in type(layer).__mro__ if origin(base) in _CARRIED), None)
         for transform in changing_transforms(layer):
