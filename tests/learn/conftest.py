@@ -6,9 +6,16 @@ from importlib.util import find_spec
 import psutil
 import pytest
 
+from tests.learn.warm import run_ugb
 from tests.support.processes import free_port
 
 MAIN = "from unity_gym_bridge.cli import main; main(prog_name='ugb')"
+
+
+def checked(code, output, expected):
+    assert code == expected, output
+    assert "Traceback" not in output
+    return output
 
 
 class Trainer:
@@ -18,11 +25,9 @@ class Trainer:
         self.folder, self.results, self.started = folder, folder / "results/ppo", []
 
     def start(self, config, *words, before=""):
-        """`config` is the text of the YAML file, and `before` is code to run first."""
-        (self.folder / "config.yaml").write_text(config)
-        words = ["config.yaml", "--seed", 0, "--base-port", free_port(), *words]
+        """In a new interpreter. `config` is the YAML's text, and `before` is code to run first."""
         process = psutil.Popen(
-            [sys.executable, "-c", f"{before}\n{MAIN}", "learn", *map(str, words)],
+            [sys.executable, "-c", f"{before}\n{MAIN}", *self._command(config, words)],
             cwd=self.folder,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -34,12 +39,17 @@ class Trainer:
 
     def finish(self, process, code=0):
         output = process.communicate()[0]
-        assert process.returncode == code, output
-        assert "Traceback" not in output
-        return output
+        return checked(process.returncode, output, expected=code)
 
     def run(self, config, *words, code=0, before=""):
-        return self.finish(self.start(config, *words, before=before), code)
+        if before:
+            return self.finish(self.start(config, *words, before=before), code)
+        return checked(*run_ugb(self._command(config, words), self.folder), expected=code)
+
+    def _command(self, config, words):
+        (self.folder / "config.yaml").write_text(config)
+        words = ["learn", "config.yaml", "--seed", 0, "--base-port", free_port(), *words]
+        return list(map(str, words))
 
     def summaries(self, behavior, tag):
         """The values that TensorBoard would show."""

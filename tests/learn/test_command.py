@@ -15,6 +15,13 @@ from unity_gym_bridge.cli import main
 
 SHORT = "default_settings: {max_steps: 200, summary_freq: 100}"
 ENDLESS = "default_settings: {max_steps: 100000000, summary_freq: 100}"
+# The trainer drops the last message of a worker whose player has gone, then waits 10 s for it.
+SHORT_SHUTDOWN = """
+from unity_gym_bridge.cli.trainer_repairs import repair_trainer
+repair_trainer()
+from mlagents.trainers import subprocess_env_manager
+subprocess_env_manager.WORKER_SHUTDOWN_TIMEOUT_S = 0.5
+"""
 
 
 def read_until(process, text):
@@ -64,7 +71,8 @@ def test_a_port_in_use_names_the_flag_and_leaves_no_traceback(trainer):
 
 def test_without_a_build_it_trains_in_the_editor_until_play_stops(trainer):
     build = ugb.mock.write_build("ball", trainer.folder / "build")
-    process = trainer.start(ENDLESS, "--max-lifetime-restarts", 0)  # or it waits for Play again
+    # Without the flag it waits for Play again.
+    process = trainer.start(ENDLESS, "--max-lifetime-restarts", 0, before=SHORT_SHUTDOWN)
     read_until(process, "port 5004")
     with subprocess.Popen([build, "--mlagents-port", "5004"]) as editor:
         read_until(process, "Step: 200")

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import unity_gym_bridge as ugb
+from tests.learn.vault import Vault
 from tests.support.demos import write_expert_demo
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -107,30 +108,25 @@ def test_a_camera_with_memory_trains_in_two_spawned_workers(trainer):
     assert score("mock:grid", model, episodes=8) is not None
 
 
-DRAGON = """
+COOPERATION = """
 default_settings:
   trainer_type: poca
-  max_steps: 3000
-  checkpoint_interval: 500
-  keep_checkpoints: 10
-  hyperparameters:
-    {batch_size: 256, buffer_size: 512, learning_rate: 0.005, num_epoch: 6, lambd: 0.8, beta: 0.03}
-  network_settings: {hidden_units: 32, num_layers: 1, normalize: true}
-  reward_signals:
-    extrinsic: {gamma: 0.8}
+  max_steps: 600
+  hyperparameters: {batch_size: 64, buffer_size: 128, learning_rate: 0.01, num_epoch: 3}
+  network_settings: {hidden_units: 32, num_layers: 1}
 """
 
 
-def test_poca_learns_to_run_from_the_groups_reward_alone(trainer):
-    trainer.run(DRAGON, "--env", "mock:dragon")
-    before_any_update = f"Knight/Knight-{trainer.saved_steps('Knight')[0]}.onnx"
-    trained, control = (
-        score("mock:dragon", trainer.results / name, episodes=300, group_reward="add")
-        for name in ("Knight.onnx", before_any_update)
-    )
+def test_poca_learns_from_the_groups_reward_alone(trainer):
+    def score_after_training_on(scene):
+        build = ugb.mock.write_build(scene, trainer.folder / "build")
+        trainer.run(COOPERATION, "--env", build, "--force")
+        return score(Vault(), trainer.results / "Keeper.onnx", episodes=600, group_reward="add")
+
+    trained, control = score_after_training_on(Vault()), score_after_training_on(Vault(prize=0))
     print(f"trained {trained:.2f}, control {control:.2f}")
-    assert trained > 0.2  # knights who run, but never face the dragon, score 0.26
-    assert control < 0
+    assert trained > 0.9
+    assert control < 0.5
 
 
 IMITATION = """
