@@ -56,6 +56,7 @@ plugins:
             docstring_section_style: list
             docstring_options: { warn_missing_types: false }
             filters: public
+            group_by_category: false
             members_order: __all__
             merge_init_into_class: true
             separate_signature: true

@@ -10,10 +10,14 @@ OPTIONS = "**options: `PlayerOptions`, and for a view `ViewOptions` too."
 
 
 class RunTimeFacts(griffe.Extension):
-    def on_function(self, *, func, **_):
-        """`help()` spells the options out in each function. The site lists them once."""
-        if func.docstring:
-            func.docstring.value = re.sub(r"(?m)\*\*options$", OPTIONS, func.docstring.value)
+    def on_instance(self, *, obj, **_):
+        if obj.docstring:
+            # help() spells the options out in each function. The site lists them once.
+            text = re.sub(r"(?m)\*\*options$", OPTIONS, obj.docstring.value)
+            # A placeholder, as in "<behavior>_<slot>", is no HTML tag.
+            text = re.sub(r"<(?=[a-z]+>)", "&lt;", text)
+            # Griffe shows doctests as code only under the plural.
+            obj.docstring.value = text.replace("\nExample:\n", "\nExamples:\n")
 
     def on_package(self, *, pkg, **_):
         names = set(ugb.__all__) - set(pkg.modules)
