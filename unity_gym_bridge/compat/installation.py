@@ -24,12 +24,12 @@ def install(*, channels_last: bool = False) -> None:
     - `environment`, `base_env`, `exception`, `envs.unity_gym_env` and the channels and messages in
       `side_channel` have the classes of `unity_gym_bridge.compat`.
     - `timers` and `logging_util` have the same functions and output, and `communicator_objects` the
-      messages of `.demo` files and of analytics.
+      protobuf messages.
     - `rpc_utils` has `behavior_spec_from_proto`, `steps_from_proto` and `process_pixels`. A record
       names no version, so uncompressed images that are declared channel first are read as ML-Agents
       3.0 to 4.0.0 write them, with a warning. For later versions, record with PNG compression.
-    - `registry` and `rpc_communicator` import, but raise an error when used.
-    - The PettingZoo wrappers and the other internals raise an `ImportError` that says what to use.
+    - The PettingZoo wrappers keep the API of PettingZoo 1.15, with one `done`.
+    - The registry and the communicators import, but raise an error when used.
 
     Args:
         channels_last: Whether images are (height, width, channel), as before mlagents-envs 1.0.

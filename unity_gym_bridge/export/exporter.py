@@ -48,6 +48,37 @@ def export_onnx(
     flatten, normalize or transform observations, and any that clips actions from -1 to 1. Others
     that change observations or actions are refused.
 
+    What each library's models need:
+
+    - SB3: PPO, A2C, SAC, TD3, DDPG, DQN, TRPO, TQC, QR-DQN, MaskablePPO and RecurrentPPO, whose
+      state becomes the agent's memory.
+    - RLlib: an `Algorithm`, `MultiRLModule` or `RLModule`, in one file for each team. `behavior`
+      picks the module that `rllib.policy_ids` names. Actions are those of `explore=False`, clipped
+      as the config says; a lone module's are always clipped. Recurrent modules and added
+      connectors, such as `MeanStdFilter`, are refused. Only an `Algorithm` shows its connectors, so
+      a module gets a warning.
+    - Tianshou: the algorithm or policy of DQN, PPO, SAC or TD3, with `map_action`'s bounding and
+      scaling. Recurrent networks and `VectorEnvNormObs` are refused.
+    - TorchRL: a `QValueActor`, `ProbabilisticActor` or `TensorDictModule` that reads "observation"
+      and writes "action", as under `ExplorationType.DETERMINISTIC`. Discrete actions need Q-values
+      or logits. Policies that are recurrent or for `groups=True` are refused. With a spec, pass
+      `flatten_actions=True`.
+    - A plain module: a PNG image is (B, height, width, channel), from 0 to 255. Its continuous
+      values are not clipped.
+
+    What becomes of wrappers:
+
+    - `TransformObservation` must be traceable: arithmetic, indexing, and NumPy functions that
+      PyTorch has under the same name, such as `np.clip`.
+    - TorchRL's `TransformedEnv` may hold only transforms of the reward, `RewardSum`, `StepCounter`,
+      `TrajCounter`, `InitTracker`, `TensorDictPrimer`, `ActionMask`, `DoubleToFloat` and
+      `FiniteTensorDictCheck`.
+    - An unknown wrapper of a Gymnasium, SB3 or PettingZoo parallel env gets a trial: a copy plays
+      three short episodes of made-up steps, and must pass on every observation and action
+      unchanged. The copy is cut off from the game and from open files, but its code runs, so it may
+      print. A change that begins only later, or in a rare state, goes unseen.
+    - A spec holds no wrappers. Only an SB3 model that still has its env brings them along.
+
     Args:
         model: An SB3 or sb3-contrib model, a policy of RLlib, Tianshou or TorchRL, or a
             `torch.nn.Module`. A module gets float32 tensors shaped and scaled like the env's
