@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import runpy
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from click.core import ParameterSource
 
 from unity_gym_bridge import mock
 from unity_gym_bridge.cli.terminal import say, show_table
+from unity_gym_bridge.cli.user_code import names_in_file
 from unity_gym_bridge.core.errors import require_file
 from unity_gym_bridge.mock.scenes import SCENES
 
@@ -92,9 +92,7 @@ def _find_scene(text: str, settings: dict[str, Any]) -> mock.Scene:
 def _names_in(source: str) -> dict[str, Any]:
     """Run a file or module, with the search path that `python` would give it."""
     if source.endswith(".py"):
-        path = require_file(source, "file").absolute()
-        sys.path.insert(0, str(path.parent))
-        return runpy.run_path(str(path))
+        return names_in_file(require_file(source, "file"))
     sys.path.insert(0, str(Path.cwd()))
     try:
         return vars(importlib.import_module(source))

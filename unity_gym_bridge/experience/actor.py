@@ -14,6 +14,8 @@ from unity_gym_bridge.envs.policies import Policies, PolicyRunner
 from unity_gym_bridge.envs.pool import Decisions, PoolStep, UnityPoolEnv
 from unity_gym_bridge.envs.spaces import BehaviorSpaces
 
+THE_REST = "*"  # in a dict of policies, the key for every behavior that no other key names
+
 
 class Actor:
     """Plays each behavior with its policy, or with random allowed actions if it has none.
@@ -23,6 +25,8 @@ class Actor:
 
     def __init__(self, pool: UnityPoolEnv, policies: Policies = None) -> None:
         self._pool, self._run_policy = pool, PolicyRunner(policies, "policy")
+        rest = policies.get(THE_REST) if isinstance(policies, Mapping) else None
+        self._run_rest = PolicyRunner(rest, "policy")
         self._rng = np.random.default_rng(pool.unity_seed)
         self._spaces = cache(BehaviorSpaces)
 
@@ -36,11 +40,10 @@ class Actor:
 
     def _act(self, name: str, asked: Decisions) -> Any:
         spec, mask = self._pool.behavior_specs[name], asked.action_mask
-        if self._run_policy.policy_for(name) is None:
+        run = self._run_rest if self._run_policy.policy_for(name) is None else self._run_policy
+        if run.policy_for(name) is None:
             return random_actions(spec.actions, len(asked), mask, self._rng)
         branches = spec.actions.discrete_branches
         joined = len(branches) > 1 and isinstance(self._pool.action_space(name), Discrete)
         unity_form = None if joined else (self._spaces(spec), mask)
-        return self._run_policy(
-            name, asked.slots.tolist(), asked.obs, mask, asked.first, unity_form
-        )
+        return run(name, asked.slots.tolist(), asked.obs, mask, asked.first, unity_form)
