@@ -53,6 +53,11 @@ class SensorSpec:
         )
 
 
+def may_be_camera(sensor: SensorSpec) -> bool:
+    is_picture = len(sensor.shape) == 3 and min(sensor.shape[:2]) > 1 and sensor.shape[2] > 0
+    return is_picture and not is_stock_grid(sensor.name)
+
+
 @dataclass(frozen=True)
 class ActionSpec:
     """The actions of a behavior.

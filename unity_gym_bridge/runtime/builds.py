@@ -149,6 +149,13 @@ def mock_scene(build: Any) -> Scene | None:
     return build if isinstance(build, Scene) else None
 
 
+def can_relaunch(build: Any) -> bool:
+    """Whether we can start `build` again, and it would then follow other actions."""
+    keyword, rest = _keyword(build)
+    is_recording = keyword == "playback" and rest is not None
+    return not (is_recording or (keyword, rest) == ("editor", None) or is_base_env(build))
+
+
 def _keyword(build: Any) -> tuple[str, str | None]:
     """Split "mock:ball" at its colon. A `Path` is never a keyword."""
     if not isinstance(build, str):

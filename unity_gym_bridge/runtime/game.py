@@ -5,7 +5,7 @@ from __future__ import annotations
 from unity_gym_bridge.core.errors import Notices, SceneMismatchError
 from unity_gym_bridge.core.limits import enforce
 from unity_gym_bridge.core.scene_spec import enforce_scene
-from unity_gym_bridge.core.specs import BehaviorSpec, SensorSpec, is_stock_grid
+from unity_gym_bridge.core.specs import BehaviorSpec, may_be_camera
 from unity_gym_bridge.core.step_result import BatchedStepResult
 from unity_gym_bridge.protocol.statistics import Statistics
 from unity_gym_bridge.runtime.builds import Build, BuildLike, resolve_build
@@ -66,8 +66,3 @@ class Game:
                     "are off. If it is a camera, pass graphics=True, and on a machine without a "
                     'screen add a virtual display: launcher=["xvfb-run", "-a"].',
                 )
-
-
-def may_be_camera(sensor: SensorSpec) -> bool:
-    is_picture = len(sensor.shape) == 3 and min(sensor.shape[:2]) > 1 and sensor.shape[2] > 0
-    return is_picture and not is_stock_grid(sensor.name)

@@ -18,10 +18,11 @@ from unity_gym_bridge.core.errors import (
     ProtocolError,
     UnityError,
 )
+from unity_gym_bridge.core.specs import may_be_camera
 from unity_gym_bridge.core.step_result import BatchedStepResult
 from unity_gym_bridge.protocol.connection import Connection
 from unity_gym_bridge.protocol.parameters import Parameters
-from unity_gym_bridge.runtime.game import Game, may_be_camera
+from unity_gym_bridge.runtime.game import Game
 from unity_gym_bridge.runtime.options import SEED_RANGE
 from unity_gym_bridge.runtime.states import STATES, USES, Event, State, Use
 from unity_gym_bridge.transport import stages
