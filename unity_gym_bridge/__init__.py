@@ -39,6 +39,8 @@ _NAMES_BY_MODULE = {
     "envs.single": ["UnityEnv", "make"],
     "envs.vector": ["UnityVectorEnv", "make_vec"],
     "envs.view": ["ViewOptions"],
+    "experience.checkup.checkup": ["check"],
+    "experience.checkup.report": ["CheckReport", "Finding"],
     "experience.collector": ["Collector", "PolicyOutput"],
     "experience.demos": ["DemoEpisode", "load_demos"],
     "experience.statistics": ["EpisodeStatistics"],
@@ -99,6 +101,9 @@ if TYPE_CHECKING:  # editors and type checkers read this; "as" marks a name as e
     from unity_gym_bridge.envs.vector import UnityVectorEnv as UnityVectorEnv
     from unity_gym_bridge.envs.vector import make_vec as make_vec
     from unity_gym_bridge.envs.view import ViewOptions as ViewOptions
+    from unity_gym_bridge.experience.checkup.checkup import check as check
+    from unity_gym_bridge.experience.checkup.report import CheckReport as CheckReport
+    from unity_gym_bridge.experience.checkup.report import Finding as Finding
     from unity_gym_bridge.experience.collector import Collector as Collector
     from unity_gym_bridge.experience.collector import PolicyOutput as PolicyOutput
     from unity_gym_bridge.experience.demos import DemoEpisode as DemoEpisode

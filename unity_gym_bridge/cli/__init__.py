@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from unity_gym_bridge import __version__
+from unity_gym_bridge.cli.check import check_command
 from unity_gym_bridge.cli.demo import demo_command
 from unity_gym_bridge.cli.inspect import inspect_command
 from unity_gym_bridge.cli.learn import learn_command
@@ -43,7 +44,14 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo_command, inspect_command, learn_command, mock_command, run_command],
+    commands=[
+        check_command,
+        demo_command,
+        inspect_command,
+        learn_command,
+        mock_command,
+        run_command,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="unity-gym-bridge")

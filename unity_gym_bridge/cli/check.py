@@ -1,0 +1,133 @@
+"""`ugb check`: what is wrong with a game, before anyone trains on it."""
+
+from __future__ import annotations
+
+import math
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+
+import click
+from rich.padding import Padding
+from rich.text import Text
+
+from unity_gym_bridge.cli.build_command import BuildCommand
+from unity_gym_bridge.cli.policy_option import PolicyChoice, policy_options
+from unity_gym_bridge.cli.terminal import counted, say, show_table, stdout
+from unity_gym_bridge.core.text import printable_lines
+from unity_gym_bridge.experience.checkup.checkup import LAUNCHES, SECONDS, STEPS, Checkup
+from unity_gym_bridge.experience.checkup.report import FAILING_KINDS, CheckReport, Histogram
+
+
+@click.command("check", cls=BuildCommand)
+@policy_options
+@click.option(
+    "--min-return",
+    type=float,
+    metavar="X",
+    help="Fail if the mean return, with the group's, is lower for a behavior that --policy plays.",
+)
+@click.option("--spec", metavar="FILE", help="Fail if the scene differs from this spec.")
+@click.option("--strict", is_flag=True, help="Fail at any finding.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report as one JSON object.")
+@click.option(
+    "--steps",
+    type=click.IntRange(min=1),
+    default=STEPS,
+    metavar="N",
+    help=f"How many to play. Default: {STEPS}.",
+)
+@click.option(
+    "--seconds",
+    type=float,
+    default=SECONDS,
+    help=f"The time for playing and replaying together. Default: {SECONDS:g}.",
+)
+@click.option(
+    "--launches",
+    type=click.IntRange(min=0),
+    default=LAUNCHES,
+    metavar="N",
+    help=f"The most replays: one, and one for each action. Default: {LAUNCHES}.",
+)
+def check_command(
+    build: str,
+    options: dict[str, Any],
+    policy: tuple[str, ...],
+    behavior: str | None,
+    deterministic: bool,
+    min_return: float | None,
+    spec: str | None,
+    strict: bool,
+    as_json: bool,
+    steps: int,
+    seconds: float,
+    launches: int,
+) -> None:
+    """Find the faults in a game that would spoil training.
+
+    It plays random actions or --policy, and shows the ranges of the sensors and returns. It then
+    launches the game again, to see whether it repeats and whether each action matters, and ends
+    with what to change in Unity. Ctrl-C prints what it has so far. Here --timeout is 30 by default.
+
+    The exit code is 1 for an exception, crash, freeze or NaN in the game, a missed --min-return or
+    a difference from --spec, and with --strict for any finding.
+    """
+
+    def show(report: CheckReport) -> None:
+        if as_json:
+            click.echo(report.to_json())
+        else:
+            _show_report(build, report)
+
+    checkup = Checkup(
+        build, {**options, "spec": spec}, min_return, strict, steps, seconds, launches
+    )
+    try:
+        with redirect_stdout(sys.stderr):  # a policy may print
+            choice = PolicyChoice(policy, behavior, deterministic)
+            checkup.play(choice.load)
+            if not checkup.broke_off:
+                choice.require_played(list(checkup.behaviors))
+            checkup.replay()
+    except KeyboardInterrupt:
+        show(checkup.report())
+        raise
+    show(report := checkup.report())
+    if not report.passed:
+        raise SystemExit(1)
+
+
+def _show_report(build: str, report: CheckReport) -> None:
+    seed = "" if report.seed is None else f", seed {report.seed}"
+    say(f"{build}: {counted(report.steps, 'step')}{seed}")
+    for name, own in report.behaviors.items():
+        say()
+        say(name, "bold")
+        mean = "" if own.mean_return is None else f", mean return {own.mean_return:.4g}"
+        say(
+            f"{counted(own.agents, 'agent')}, {counted(own.decisions, 'decision')}, "
+            f"{counted(own.episodes, 'episode')}{mean}"
+        )
+        histograms = [*own.sensors.items(), *([("Return", own.returns)] if own.returns else [])]
+        rows = [(label, f"{h.low:.4g}", _bars(h), f"{h.high:.4g}") for label, h in histograms]
+        if rows:
+            show_table(["Value", "Min", "Histogram", "Max"], rows)
+    for note in report.notes:
+        say()
+        stdout.print(Text(printable_lines(note), "dim"))
+    for finding in report.findings:
+        say()
+        heading = finding.kind + ("" if finding.behavior is None else f" in {finding.behavior}")
+        say(heading, "bold red" if finding.kind in FAILING_KINDS else "bold yellow")
+        stdout.print(Padding(Text(printable_lines(finding.message)), (0, 0, 0, 2), expand=False))
+    say()
+    total = counted(len(report.findings), "finding") if report.findings else "No findings"
+    say(f"{total}. The check {'passed' if report.passed else 'did not pass'}.", "bold")
+
+
+def _bars(histogram: Histogram) -> str:
+    """One character a bin, which is blank only if the bin is empty."""
+    levels = " .:-=+*#@" if stdout.options.ascii_only else " ▁▂▃▄▅▆▇█"
+    tallest = max(histogram.counts)
+    return "".join(levels[math.ceil(count / tallest * 8)] for count in histogram.counts)

@@ -1,0 +1,1 @@
+"""`check`: finds the faults in a game that would spoil training."""

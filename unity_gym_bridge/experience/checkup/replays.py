@@ -1,0 +1,172 @@
+"""The checks that launch the game again: whether it repeats, and whether each action matters."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from unity_gym_bridge.core.actions import Actions, best_allowed
+from unity_gym_bridge.core.errors import UnityError
+from unity_gym_bridge.core.progress import progress_bar
+from unity_gym_bridge.envs.pool import Decisions
+from unity_gym_bridge.experience.checkup.findings import ENOUGH_CHANGES, Remarks, is_blank
+from unity_gym_bridge.experience.checkup.report import Finding
+from unity_gym_bridge.experience.checkup.streams import BehaviorStream
+from unity_gym_bridge.experience.repeats import Comparison, Run, replay
+from unity_gym_bridge.runtime.builds import BuildLike
+
+
+class _OtherAction:
+    """Gives one action of a behavior another allowed value in every decision, and counts those."""
+
+    def __init__(self, behavior: BehaviorStream, index: int) -> None:
+        self.behavior, self.index, self.changed = behavior, index, 0
+        self._branch = index - behavior.spec.actions.continuous_size
+        self._rng = np.random.default_rng(index)
+
+    def __str__(self) -> str:
+        if self._branch < 0:
+            return f"continuous action {self.index}"
+        return f"discrete branch {self._branch}"
+
+    def __call__(self, name: str, asked: Decisions, actions: Actions) -> Actions:
+        if name != self.behavior.name:
+            return actions
+        continuous, discrete = actions.continuous.copy(), actions.discrete.copy()
+        if self._branch < 0:
+            sign = np.where(continuous[:, self.index] > 0, -1, 1)
+            continuous[:, self.index] = sign * self._rng.uniform(0.01, 1, len(asked))
+            self.changed += len(asked)
+        else:
+            spec, old = self.behavior.spec.actions, actions.discrete[:, self._branch]
+            scores = self._rng.random((len(asked), sum(spec.discrete_branches)))
+            scores[np.arange(len(asked)), spec.branch_slices[self._branch].start + old] = -1
+            new = best_allowed(spec, scores, asked.action_mask)[:, self._branch]
+            discrete[:, self._branch] = new
+            self.changed += int(np.count_nonzero(new != old))
+        return Actions(continuous, discrete)
+
+
+class _Dawdle:
+    """Answers the first steps late, which shows logic that follows the wall clock."""
+
+    def __init__(self) -> None:
+        self._left = 3
+
+    def __call__(self, name: str, asked: Decisions, actions: Actions) -> Actions:
+        if self._left:
+            self._left -= 1
+            time.sleep(0.03)
+        return actions
+
+
+class Replays:
+    """Launches a game again, at most `launches` times and not past `deadline`.
+
+    Args:
+        launch_seconds: How long the first player took to start and to close.
+    """
+
+    def __init__(
+        self,
+        build: BuildLike,
+        run: Run,
+        options: Mapping[str, Any],
+        *,
+        launches: int,
+        deadline: float,
+        launch_seconds: float,
+    ) -> None:
+        self._build, self._run, self._options = build, run, options
+        self._launches, self._deadline, self._launch_seconds = launches, deadline, launch_seconds
+
+    def judge(self, behaviors: Sequence[BehaviorStream]) -> Remarks:
+        each = [
+            [_OtherAction(behavior, index) for index in range(_count_actions(behavior))]
+            for behavior in behaviors
+        ]
+        # In turns, so that a behavior with many actions does not use up every launch.
+        actions = [action for turn in zip_longest(*each) for action in turn if action]
+        with progress_bar("Replaying", min(1 + len(actions), self._launches)) as show:
+            if obstacle := self._obstacle():
+                yield f"Not checked: whether the game repeats, and dead actions. {obstacle}"
+                return
+            try:
+                # A dead action takes as long as this again, so leave time for a few.
+                same = self._replay(_Dawdle(), len(self._run), share=0.25)
+            except UnityError as error:
+                yield f"Not checked: whether the game repeats, and dead actions. {error}"
+                return
+            if same.differs:
+                yield self._unrepeatable(same.equal_steps)
+                yield "Not checked: dead actions, which show only in a game that repeats."
+                return
+            unchecked: dict[tuple[str, str], list[str]] = defaultdict(list)
+            for done, action in enumerate(actions, 1):
+                show(done)
+                verdict = self._obstacle() or self._try(action, same.equal_steps)
+                if isinstance(verdict, str):
+                    unchecked[action.behavior.name, verdict].append(str(action))
+                elif verdict is not None:
+                    yield verdict
+        for (name, reason), names in unchecked.items():
+            yield f"Not checked: {', '.join(names)} of {name}. {reason}"
+
+    def _obstacle(self) -> str | None:
+        if self._launches <= 0:
+            return "Each takes a launch: raise --launches."
+        if self._deadline - time.monotonic() < 1.5 * self._launch_seconds:
+            return "Time ran out: raise --seconds."
+        return None
+
+    def _replay(self, change: Any, steps: int, share: float = 1.0) -> Comparison:
+        self._launches -= 1
+        spare = self._deadline - time.monotonic() - self._launch_seconds
+        seconds = self._launch_seconds + share * spare
+        return replay(
+            self._build, self._run, steps=steps, seconds=seconds, change=change, **self._options
+        )
+
+    def _try(self, action: _OtherAction, steps: int) -> Finding | str | None:
+        """A finding if the action is dead, None if it is not, or the reason for not knowing."""
+        try:
+            outcome = self._replay(action, steps)
+        except UnityError as error:
+            return f"The replay failed. {error}"
+        behavior = action.behavior
+        if outcome.differs:
+            return None
+        if outcome.equal_steps < steps:
+            return "Time ran out: raise --seconds."
+        if any(map(is_blank, behavior.sensors)):
+            return "The effect may show only in the camera, which is blank."
+        if action.changed < ENOUGH_CHANGES:
+            return f"In {steps:,} steps there was seldom or never another allowed choice."
+        if behavior.first_end >= steps:
+            return f"No effect showed in {steps:,} steps, but no episode ended in those either."
+        message = (
+            f"Changing {action} in {action.changed:,} decisions changed no observation, reward or "
+            f"episode in {steps:,} steps. Exploring it wastes training. Unless it matters only "
+            "later in the game, use it in OnActionReceived and observe its effect, or remove it."
+        )
+        return Finding("dead_action", behavior.name, message, indices=(action.index,))
+
+    def _unrepeatable(self, step: int) -> Finding:
+        engine = {"capture_frame_rate": 1, **(self._options.get("engine") or {})}
+        follows_clock = not engine["capture_frame_rate"] or self._options.get("time_scale") == 1
+        hint = " No capture frame rate was set, so Update() follows the wall clock." * follows_clock
+        message = (
+            f"With the same seed and actions, a second run differed at step {step:,}, so results "
+            f"cannot be reproduced.{hint} Move game logic to FixedUpdate, draw from "
+            "UnityEngine.Random without seeding it yourself, and do not read the real time."
+        )
+        return Finding("unrepeatable", None, message)
+
+
+def _count_actions(behavior: BehaviorStream) -> int:
+    return behavior.spec.actions.continuous_size + len(behavior.spec.actions.discrete_branches)

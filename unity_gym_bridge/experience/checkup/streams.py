@@ -1,0 +1,208 @@
+"""Statistics of a behavior's sensors and rewards, in memory that does not grow with the run."""
+
+from __future__ import annotations
+
+import math
+import re
+import zlib
+
+import numpy as np
+
+from unity_gym_bridge.core.arrays import Array, IntArray
+from unity_gym_bridge.core.specs import BehaviorSpec, SensorSpec
+from unity_gym_bridge.envs.pool import PoolStep
+from unity_gym_bridge.envs.spaces import BehaviorSpaces
+from unity_gym_bridge.envs.tally import EpisodeTally
+from unity_gym_bridge.experience.checkup.report import BehaviorSummary, Histogram
+from unity_gym_bridge.runtime.batch import extended
+
+_BINS = 16
+_SAMPLE_ROWS = 4096
+_SHOWN_APART = 12  # a sensor with more values than this gets one histogram for all
+_EPISODES_KEPT = 100_000
+
+
+def histogram(sample: Array, low: float, high: float) -> Histogram:
+    values = sample[np.isfinite(sample)].astype(np.float64)
+    bins = ((values - low) / ((high - low) or 1) * _BINS).astype(np.intp).clip(0, _BINS - 1)
+    counts = np.bincount(bins, minlength=_BINS)
+    counts[[0, -1 if high > low else 0]] = counts[[0, -1 if high > low else 0]].clip(1)
+    return Histogram(float(low), float(high), tuple(counts.tolist()))
+
+
+class _Sample:
+    """Rows drawn evenly from a stream. Whenever it is full, it halves itself and its rate."""
+
+    def __init__(self, width: int) -> None:
+        self.rows = np.empty((0, width), np.float32)
+        self._rate, self._rng = 1.0, np.random.default_rng(0)
+
+    def add(self, values: Array) -> None:
+        rows = values.reshape(-1, self.rows.shape[1])
+        if self._rate < 1:
+            rows = rows[self._rng.integers(0, len(rows), self._rng.binomial(len(rows), self._rate))]
+        self.rows = np.concatenate([self.rows, rows])
+        while len(self.rows) > _SAMPLE_ROWS:
+            self.rows = self.rows[self._rng.random(len(self.rows)) < 0.5]
+            self._rate /= 2
+
+
+class SensorStream:
+    """What one sensor has shown, by column.
+
+    A vector's columns are its values, and of a stacked one only the newest, as the older ones
+    repeat them. A table or buffer counts each row that is not all zero, since the rest are padding.
+    An image's columns are its channels.
+
+    Attributes:
+        offset: The index in the sensor of the first column.
+        rows: How many rows have been counted.
+        low: Each column's least finite value, or infinity. `high` is its greatest.
+        nonfinite: Which columns have held NaN or infinity.
+        binary: Which have held only 0 and 1.
+        changes: How often each differed from the same agent's last observation.
+        hashes: Equal for columns that have always been equal, also in the behavior's other sensors.
+        flat: Whether every frame of an image was of one color.
+        varies: Whether any two frames of an image differed.
+    """
+
+    def __init__(self, key: str, spec: SensorSpec) -> None:
+        self.key, self.spec = key, spec
+        self.is_image, self.is_table = len(spec.shape) == 3, len(spec.shape) == 2
+        width = spec.shape[-1]
+        stacked = re.match(r"StackingSensor_size([1-9]\d*)_", spec.name)
+        if stacked and len(spec.shape) == 1 and width % int(stacked[1]) == 0:
+            width //= int(stacked[1])
+        self.offset, self.rows = spec.shape[-1] - width, 0
+        self.low, self.high = np.full(width, np.inf), np.full(width, -np.inf)
+        self.nonfinite, self.binary = np.zeros(width, bool), np.ones(width, bool)
+        self.changes, self.hashes = np.zeros(width, np.int64), np.zeros(width, np.uint64)
+        self.flat, self.varies, self.checksum = self.is_image, False, 0
+        self._first_frame: Array | None = None
+        self._last, self._known = np.zeros((0, width), np.float32), np.zeros(0, bool)
+        self._sample = _Sample(width if width <= _SHOWN_APART and not self.is_image else 1)
+        # Every vector sensor draws the same weights, so their hashes can be compared.
+        self._weights = np.random.default_rng(zlib.crc32(key.encode()) if self.is_table else 0)
+
+    def add(self, obs: Array, slots: IntArray) -> None:
+        if self.is_image:
+            self._add_frames(obs)
+            return
+        rows = obs.reshape(-1, obs.shape[-1])[:, self.offset :] + np.float32(0)  # -0 becomes 0
+        if self.is_table:
+            rows = rows[(rows != 0).any(axis=1)]
+        if not len(rows):
+            return
+        self._add_extremes(rows)
+        self.binary &= ((rows == 0) | (rows == 1)).all(axis=0)
+        weights = self._weights.integers(0, 2**64, len(rows), np.uint64)
+        self.hashes += weights @ rows.view(np.uint32).astype(np.uint64)
+        if self.is_table:  # its rows belong to nobody, so each follows the one before
+            self.changes += (rows[1:] != rows[:-1]).sum(axis=0)
+            rows, slots = rows[-1:], np.zeros(1, np.intp)
+        if (missing := slots.max() + 1 - len(self._last)) > 0:
+            self._last, self._known = extended(self._last, missing), extended(self._known, missing)
+        self.changes += (rows != self._last[slots])[self._known[slots]].sum(axis=0)
+        self._last[slots], self._known[slots] = rows, True
+
+    def _add_frames(self, frames: Array) -> None:
+        if self._first_frame is None:
+            self._first_frame = frames[0].copy()
+        self.flat = self.flat and bool((frames == frames[:, :1, :1]).all())
+        self.varies = self.varies or bool((frames != self._first_frame).any())
+        self.checksum = zlib.crc32(frames.tobytes(), self.checksum)
+        self._add_extremes(frames.reshape(-1, 1))  # all channels together, which is far quicker
+
+    def _add_extremes(self, rows: Array) -> None:
+        self.rows += len(rows)
+        self._sample.add(rows)
+        low, high = rows.min(axis=0), rows.max(axis=0)
+        if not (np.isfinite(low).all() and np.isfinite(high).all()):
+            finite = np.isfinite(rows)
+            self.nonfinite |= ~finite.all(axis=0)
+            low = rows.min(axis=0, where=finite, initial=np.inf)
+            high = rows.max(axis=0, where=finite, initial=-np.inf)
+        self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
+
+    def histograms(self) -> dict[str, Histogram]:
+        sample = self._sample.rows
+        parts = {self.key: (sample, self.low.min(), self.high.max())}
+        if sample.shape[1] > 1:
+            label = f"{self.key}[{':, ' if self.is_table else ''}"
+            parts = {
+                f"{label}{self.offset + i}]": part
+                for i, part in enumerate(zip(sample.T, self.low, self.high, strict=True))
+            }
+        return {name: histogram(*part) for name, part in parts.items() if part[1] <= part[2]}
+
+
+class BehaviorStream:
+    """One behavior's sensors, rewards and episodes. Rewards include the group's.
+
+    Attributes:
+        first_end: The step in which an episode first ended, or infinity.
+        largest_reward: The greatest size of any finite reward, own or the group's.
+        largest_return: The same for returns.
+    """
+
+    def __init__(self, name: str, spec: BehaviorSpec) -> None:
+        self.name, self.spec, self._spaces = name, spec, BehaviorSpaces(spec)
+        places = self._spaces.sensor_indices
+        self.sensors = [SensorStream(key, spec.sensors[index]) for key, index in places.items()]
+        self.agents = self.decisions = self.episodes = 0
+        self.first_end, self.nonfinite_reward = math.inf, False
+        self.largest_reward = self.largest_return = 0.0
+        self.tally = EpisodeTally()
+        self._returns: list[float | None] = []  # in the order in which the episodes began
+        self._running: dict[int, int] = {}  # each slot's place among those
+
+    @property
+    def sent_nonfinite(self) -> bool:
+        return self.nonfinite_reward or any(sensor.nonfinite.any() for sensor in self.sensors)
+
+    def add(self, step: PoolStep, number: int) -> None:
+        asked, ended = step
+        for part in (ended, asked):
+            if part:
+                arrays = part.obs.values() if isinstance(part.obs, dict) else [part.obs]
+                for sensor, obs in zip(self.sensors, arrays, strict=False):
+                    sensor.add(obs, part.slots)
+        paid = [asked.reward, asked.initial_reward, asked.group_reward]
+        sizes = np.abs(np.concatenate([*paid, ended.reward, ended.group_reward]))
+        finite = np.isfinite(sizes)
+        self.nonfinite_reward |= not finite.all()
+        self.largest_reward = float(sizes.max(where=finite, initial=self.largest_reward))
+        self.agents = max(self.agents, int(asked.slots.max(initial=-1)) + 1)
+        self.decisions += len(asked)
+        with np.errstate(invalid="ignore"):
+            episodes = self.tally.follow(step)
+            totals = (episodes.returns + episodes.group_returns).tolist()
+        for slot, total in zip(ended.slots.tolist(), totals, strict=True):
+            self.episodes, self.first_end = self.episodes + 1, min(self.first_end, number)
+            if math.isfinite(total):
+                self.largest_return = max(self.largest_return, abs(total))
+            if slot in self._running:
+                self._returns[self._running.pop(slot)] = total
+        for slot in asked.slots[asked.first][: _EPISODES_KEPT - len(self._returns)].tolist():
+            self._running[slot] = len(self._returns)
+            self._returns.append(None)
+
+    def returns(self) -> Array:
+        """Those of the episodes that began before any that still runs, as later ones are the short
+        ones. If that leaves out most, of all that ended.
+        """
+        ended = [total for total in self._returns if total is not None]
+        unbiased = min(self._running.values(), default=len(ended))
+        returns = np.array(ended[:unbiased] if 2 * unbiased >= len(ended) else ended, np.float64)
+        return returns[np.isfinite(returns)]
+
+    def summary(self) -> BehaviorSummary:
+        returns = self.returns()
+        return BehaviorSummary(
+            self.agents,
+            self.decisions,
+            self.episodes,
+            float(returns.mean()) if len(returns) else None,
+            histogram(returns, returns.min(), returns.max()) if len(returns) else None,
+            {name: one for sensor in self.sensors for name, one in sensor.histograms().items()},
+        )
