@@ -3,41 +3,39 @@
 from __future__ import annotations
 
 import time
-from collections import defaultdict
-from collections.abc import Mapping
 from contextlib import closing, nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 
 from unity_gym_bridge.cli.build_command import BuildCommand
 from unity_gym_bridge.cli.pictures import Video
-from unity_gym_bridge.cli.terminal import counted, say, show_table, stderr
+from unity_gym_bridge.cli.policy_option import PolicyChoice, policy_options
+from unity_gym_bridge.cli.ranking import Ranking
+from unity_gym_bridge.cli.run_report import RunReport
+from unity_gym_bridge.cli.terminal import stderr
 from unity_gym_bridge.core.progress import progress_bar
-from unity_gym_bridge.envs.pool import PoolStep, make_pool
-from unity_gym_bridge.envs.tally import EpisodeTally
+from unity_gym_bridge.envs.pool import PoolStep, UnityPoolEnv, make_pool
 from unity_gym_bridge.experience.actor import Actor
-from unity_gym_bridge.export.policy import load_onnx
-from unity_gym_bridge.protocol.statistics import Stat
-from unity_gym_bridge.runtime.selection import matching
-
-_MEASURES = ("return", "group return", "length")
 
 
 @click.command("run", cls=BuildCommand)
 @click.option(
     "--steps",
     type=click.IntRange(min=1),
-    default=1000,
     metavar="N",
-    help="How many times to act, for all agents that ask. Default: 1000.",
+    help="How many times to act, for all agents that ask. Default: 1000. With a folder, the most "
+    "decisions that an episode may take. Default: 25000.",
 )
-@click.option("--policy", metavar="FILE", help="Play this ONNX model, not random actions.")
-@click.option("--behavior", metavar="NAME", help="Whom --policy plays. Default: every behavior.")
-@click.option("--deterministic", is_flag=True, help="Let --policy take its likeliest action.")
+@policy_options
+@click.option(
+    "--episodes",
+    type=click.IntRange(min=2),
+    metavar="N",
+    help="How many episodes each model of a folder plays. Default: 100.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the results as one JSON object.")
 @click.option(
     "--video",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -47,13 +45,15 @@ _MEASURES = ("return", "group return", "length")
 def run_command(
     build: str,
     options: dict[str, Any],
-    steps: int,
-    policy: str | None,
+    steps: int | None,
+    policy: tuple[str, ...],
     behavior: str | None,
     video: Path | None,
     deterministic: bool = False,
+    episodes: int | None = None,
+    as_json: bool = False,
 ) -> None:
-    """Play random allowed actions or a model, and print returns and speed.
+    """Play random allowed actions or models, and print returns and speed.
 
     Every agent of every behavior plays. Ctrl-C stops early and prints the results so far.
 
@@ -61,16 +61,29 @@ def run_command(
     players would help. Speed leaves out the launch. A return includes the episode's initial reward,
     and a length counts decisions. A model's draws follow the seed.
 
+    Two teams get wins, draws and losses. A match ends when a group (or an agent without one) of
+    each team has no episode running. The sign of the final reward decides it, and equal signs are a
+    draw. If the game pays group rewards, only those count. Unity does not say who shares an arena,
+    so those that are out at the same time are paired.
+
+    Given a folder, --policy ranks its .onnx files by mean return, with the group's included. Each
+    plays in a new player with the same seed, and the first episodes to begin count. Another
+    --policy can give them a fixed opponent.
+
     A video has a row for each camera that the scene starts with, and a column for each of up to 8
     agents. It turns graphics on, and needs the "video" extra.
     """
-    if behavior is not None and policy is None:
-        raise click.UsageError("--behavior says whom --policy plays, so it needs that too.")
-    if deterministic and policy is None:
-        raise click.UsageError("--deterministic says how --policy plays, so it needs that too.")
-    load = None if policy is None else partial(load_onnx, policy, deterministic=deterministic)
-    if load is not None:
-        load()  # a bad file fails before the game is launched
+    choice = PolicyChoice(policy, behavior, deterministic, folders=True)
+    folders = [key for key, source in choice.sources.items() if source.is_folder]
+    if len(folders) > 1:
+        raise click.UsageError("Only one --policy can be a folder. Give the others one model each.")
+    if folders:
+        if video is not None or "record" in options:
+            raise click.UsageError("--video and --record take one run, so give --policy one model.")
+        Ranking(build, options, choice, folders[0], episodes or 100, steps or 25_000).run(as_json)
+        return
+    if episodes is not None:
+        raise click.UsageError("--episodes is for ranking a --policy FOLDER. Use --steps here.")
     writer = None if video is None else Video(video.expanduser())
     if writer is not None:
         options["graphics"] = True
@@ -78,129 +91,41 @@ def run_command(
         pool = make_pool(build, group_reward="separate", **options)
     with pool, closing(writer) if writer else nullcontext():
         # Only now is the seed known: it may be random, or a recording's.
-        model = None if load is None else load(seed=pool.unity_seed)
-        act = Actor(pool, model if model is None or behavior is None else {behavior: model})
-        summaries: dict[str, _EpisodeSummary] = defaultdict(_EpisodeSummary)
-        played, stepping, launching, start = 0, 0.0, pool.seconds_waited, time.perf_counter()
-
-        def step(actions: dict[str, Any] | None) -> dict[str, PoolStep]:
-            """Send the actions, if any, and count episodes until an agent asks for a decision."""
-            nonlocal stepping
-            while True:
-                before = time.perf_counter()
-                if actions is not None:
-                    pool.send(actions)
-                received, actions = pool.recv(), None
-                stepping += time.perf_counter() - before
-                for name, own in received.items():
-                    summaries[name].add(own)
-                if any(own.decisions for own in received.values()):
-                    if writer is not None:
-                        writer.add(pool.behavior_specs, received)
-                    return received
-
-        def report() -> None:
-            seconds = time.perf_counter() - start
-            say(
-                f"{build}: {counted(played, 'step')} in {seconds:.2f} s "
-                f"({_rate(played, seconds)} steps/s), seed {options.get('seed', pool.unity_seed)}"
-            )
-            if played:
-                _show_step_time(played, pool.seconds_waited - launching, stepping)
-            _show_returns(summaries, seconds)
-            _show_statistics(pool.pop_stats())
-
+        act = Actor(pool, choice.load(pool.unity_seed))
+        report = RunReport(build, pool, options.get("seed", pool.unity_seed))
+        finish = report.print_json if as_json else report.show
         try:
-            received = step(None)
-            with progress_bar("Playing", steps) as show:
-                while played < steps:
-                    received = step(act(received))
-                    show(played := played + 1)
+            _play(pool, act, steps or 1000, report, writer)
         except KeyboardInterrupt:
-            report()
+            finish()
             raise
-        if behavior is not None and not matching(behavior, pool.behaviors):
-            raise ValueError(
-                f"--behavior is {behavior!r}, but the scene has only {pool.behaviors}."
-            )
-        report()
+        choice.require_played(pool.behaviors)
+        finish()
 
 
-class _EpisodeSummary:
-    """One behavior's episodes, in memory that does not grow with their number."""
+def _play(
+    pool: UnityPoolEnv, act: Actor, steps: int, report: RunReport, writer: Video | None
+) -> None:
+    def step(actions: dict[str, Any] | None) -> dict[str, PoolStep]:
+        """Send the actions, if any, and count episodes until an agent asks for a decision."""
+        while True:
+            before = time.perf_counter()
+            if actions is not None:
+                try:
+                    pool.send(actions)
+                except TypeError as error:  # the user's function returned something else
+                    raise ValueError(str(error)) from error
+            received, actions = pool.recv(), None
+            report.stepping += time.perf_counter() - before
+            report.add(received)
+            if any(own.decisions for own in received.values()):
+                if writer is not None:
+                    writer.add(pool.behavior_specs, received)
+                return received
 
-    def __init__(self) -> None:
-        self.agents = self.transitions = self.episodes = self.truncated = 0
-        self._tally = EpisodeTally()
-        self._total = np.zeros(len(_MEASURES))
-        self._lowest, self._highest = self._total + np.inf, self._total - np.inf
-
-    def add(self, step: PoolStep) -> None:
-        ended = np.array(self._tally.follow(step))
-        self.agents = max(self.agents, int(step.decisions.slots.max(initial=-1)) + 1)
-        self.transitions += len(step.terminals) + int(np.count_nonzero(~step.decisions.first))
-        if step.terminals:
-            self.episodes += len(step.terminals)
-            self.truncated += int(step.terminals.truncated.sum())
-            self._total += ended.sum(axis=1)
-            self._lowest = np.minimum(self._lowest, ended.min(axis=1))
-            self._highest = np.maximum(self._highest, ended.max(axis=1))
-
-    def figures(self) -> dict[str, tuple[float, float, float]]:
-        """The mean, minimum and maximum of each measure. At least one episode must have ended."""
-        figures = zip(self._total / self.episodes, self._lowest, self._highest, strict=True)
-        return dict(zip(_MEASURES, figures, strict=True))
-
-
-def _show_step_time(steps: int, waited: float, stepping: float) -> None:
-    unity = min(waited / stepping, 1.0)
-    say(
-        f"A step takes {_number(1000 * stepping / steps)} ms: {unity:.0%} in Unity and gRPC, "
-        f"{1 - unity:.0%} in the bridge."
-    )
-    if unity > 0.65:
-        say("Unity is the slower side: more players, or more agents in the scene, would help.")
-    elif unity < 0.35:
-        say(
-            "The bridge is the slower side: more agents in the scene help, but more players hardly."
-        )
-
-
-def _show_returns(summaries: Mapping[str, _EpisodeSummary], seconds: float) -> None:
-    for name, summary in sorted(summaries.items()):
-        say()
-        say(name, "bold")
-        say(
-            f"{counted(summary.agents, 'agent')}, {counted(summary.transitions, 'transition')} "
-            f"({_rate(summary.transitions, seconds)}/s)"
-        )
-        if not summary.episodes:
-            say("No episode has ended yet. Play for longer with --steps.")
-            continue
-        say(f"{counted(summary.episodes, 'episode')}, {summary.truncated:,} truncated")
-        rows = [
-            (label, *map(_number, figures))
-            for label, figures in summary.figures().items()
-            if label != "group return" or any(figures)
-        ]
-        show_table(["Per episode", "Mean", "Min", "Max"], rows)
-
-
-def _show_statistics(statistics: Mapping[str, Stat | str]) -> None:
-    rows = [
-        (name, stat, "")
-        if isinstance(stat, str)
-        else (name, _number(stat.value), f"{stat.count:,}")
-        for name, stat in sorted(statistics.items())
-    ]
-    if rows:
-        say()
-        show_table(["Game statistic", "Value", "Count"], rows)
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-
-
-def _rate(count: int, seconds: float) -> str:
-    return _number(count / seconds)
+    received = step(None)
+    with progress_bar("Playing", steps) as show:
+        while report.steps < steps:
+            received = step(act(received))
+            report.steps += 1
+            show(report.steps)

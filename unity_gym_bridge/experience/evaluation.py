@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from unity_gym_bridge.core.arguments import check_count
 from unity_gym_bridge.core.errors import SceneMismatchError
 from unity_gym_bridge.core.progress import progress_bar
 from unity_gym_bridge.envs.policies import Policy
-from unity_gym_bridge.envs.pool import UnityPoolEnv, make_pool
+from unity_gym_bridge.envs.pool import PoolStep, UnityPoolEnv, make_pool
 from unity_gym_bridge.envs.tally import EpisodeTally
 from unity_gym_bridge.envs.view import ViewOptions
 from unity_gym_bridge.experience.actor import Actor
@@ -119,17 +119,37 @@ def evaluate(
 
 
 def first_returns(
-    pool: UnityPoolEnv, act: Actor, episodes: int, max_steps: float
+    pool: UnityPoolEnv,
+    act: Callable[[Mapping[str, PoolStep]], dict[str, Any]],
+    episodes: int,
+    max_steps: float,
+    *,
+    counts: Callable[[str], bool] = lambda behavior: True,
+    with_group: bool = False,
+    limit_name: str = "max_steps=",
 ) -> Iterator[float]:
-    """Yield the return of each of the first episodes to begin, as it ends."""
+    """Yield the return of each of the first episodes to begin, as it ends.
+
+    Args:
+        pool: One that has not been played yet.
+        act: An `Actor`, or the like.
+        episodes: How many.
+        max_steps: The most decisions in an episode.
+        counts: Whether a behavior's episodes count.
+        with_group: Whether to add the group's return, for a pool that keeps it separate.
+        limit_name: How the user sets `max_steps`.
+    """
     tallies: dict[str, EpisodeTally] = defaultdict(EpisodeTally)
     counted: set[tuple[str, int]] = set()  # the slots whose running episode will count
     to_begin = episodes
     while True:
         steps = pool.recv()
         for name, step in steps.items():
+            if not counts(name):
+                continue
             ended = tallies[name].follow(step)
-            for slot, total in zip(step.terminals.slots.tolist(), ended.returns, strict=True):
+            totals = ended.returns + ended.group_returns if with_group else ended.returns
+            for slot, total in zip(step.terminals.slots.tolist(), totals, strict=True):
                 if (name, slot) in counted:
                     counted.remove((name, slot))
                     yield float(total)
@@ -139,7 +159,7 @@ def first_returns(
             if tallies[name].longest > max_steps:
                 raise SceneMismatchError(
                     f"An agent of {name!r} has taken {max_steps:,} decisions without an episode's "
-                    "end. Give it a Max Step in Unity, or raise max_steps= for long episodes."
+                    f"end. Give it a Max Step in Unity, or raise {limit_name} for long episodes."
                 )
         if not (counted or to_begin):
             return

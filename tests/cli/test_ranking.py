@@ -1,0 +1,102 @@
+"""`ugb run --policy FOLDER`."""
+
+import json
+
+import numpy as np
+import pytest
+
+pytest.importorskip("onnx")
+pytest.importorskip("onnxruntime")
+from onnx import helper
+
+from tests.support.models import echo_model, write_model
+from unity_gym_bridge import ActionSpec, BehaviorSpec, SensorSpec, mock
+
+
+class Earner(mock.Agent):
+    """Earns its action plus noise, in an episode of one step."""
+
+    behavior = "A"
+    spec = BehaviorSpec((SensorSpec("one", (1,)),), ActionSpec(1))
+
+    def observe(self):
+        return [1.0]
+
+    def act(self, continuous, discrete):
+        if continuous[0] == 0.125:
+            raise KeyboardInterrupt
+        self.add_reward(continuous[0] + self.rng.normal(0, 0.1) + 100 * self.team)
+        self.end_episode()
+
+
+class Market(mock.Scene):
+    teams = 1
+
+    def start(self):
+        for team in range(self.teams):
+            self.add(Earner(team=team))
+
+
+def checkpoints(folder, **actions):
+    folder.mkdir(exist_ok=True)
+    for step, action in actions.items():
+        nodes = [helper.make_node("Mul", ["obs_0", "action"], ["continuous_actions"])]
+        constants = {"version_number": 3, "continuous_action_output_shape": 1, "action": action}
+        path = write_model(folder, nodes, {"obs_0": (1,)}, ["continuous_actions"], constants)
+        path.rename(folder / f"{step}.onnx")
+        (folder / f"{step}.pt").touch()
+    return folder
+
+
+def rank(ugb, scene, *words, code=0):
+    return json.loads(ugb("run", scene, "--episodes", 30, "--json", *words, code=code).out)
+
+
+def names(rows):
+    return [row["file"].replace("\\", "/").rpartition("/")[2] for row in rows]
+
+
+def test_models_are_ranked_on_one_seed_and_bad_ones_are_reported(ugb, tmp_path):
+    checkpoints(tmp_path, a1=0.2, a2=0.9, a3=0.89, a4=np.nan)
+    (tmp_path / "a1.onnx").rename(tmp_path / "a1.ONNX")
+    (tmp_path / "cut.onnx").write_bytes((tmp_path / "a2.onnx").read_bytes()[:50])
+    echo_model(tmp_path, {"obs_0": (3,)})
+    result = rank(ugb, Market(), "--policy", tmp_path)
+    assert names(result["ranking"]) == ["a2.onnx", "a3.onnx", "a1.ONNX"]
+    means = np.array([row["mean_return"] for row in result["ranking"]])
+    assert means[0] - means == pytest.approx([0, 0.01, 0.7], abs=1e-5)  # the same noise
+    assert result["indistinguishable_from_best"] == [str(tmp_path / "a3.onnx")]
+    assert names(result["failed"]) == ["a4.onnx", "cut.onnx", "model.onnx"]
+    text = ugb("run", Market(), "--policy", tmp_path, "--episodes", 30).out
+    assert "a2.onnx is not distinguishable from a3.onnx at" in text
+    assert "Not ranked: cut.onnx" in text
+
+
+def test_a_fixed_opponents_returns_do_not_count(ugb, tmp_path):
+    scene, folder = Market(), checkpoints(tmp_path / "ours", a=0.5)
+    scene.teams = 2
+    opponent = checkpoints(tmp_path, b=0.25) / "b.onnx"
+    words = ("--policy", folder, "--seed", 0)
+    (row,) = rank(ugb, scene, *words, "--policy", f"A?team=1={opponent}")["ranking"]
+    assert row["mean_return"] == pytest.approx(0.5, abs=0.06)
+    assert row["standard_error"] == pytest.approx(0.1 / 30**0.5, rel=0.4)
+    assert {a.continuous[0] for a in scene.launches[-1].actions if "=1" in a.behavior} == {0.25}
+    assert "against itself" in ugb("run", scene, *words, "--episodes", 2).err
+    unfit = ugb(
+        "run", scene, *words, f"--policy=A?team=1={echo_model(tmp_path, {'obs_0': (3,)})}", code=1
+    )
+    assert "model.onnx takes observations" in unfit.err
+    assert not unfit.out
+
+
+def test_ctrl_c_keeps_what_was_ranked(ugb, tmp_path):
+    checkpoints(tmp_path, a9=0.5, a10=0.125, a11=1)
+    result = rank(ugb, Market(), "--policy", tmp_path, code=130)
+    assert names(result["ranking"]) == ["a9.onnx"]
+    assert result["unplayed"] == [str(tmp_path / f"a{step}.onnx") for step in (10, 11)]
+
+
+def test_a_folder_that_ranks_nothing_is_an_error(ugb, tmp_path):
+    checkpoints(tmp_path, a=1)
+    assert "has only ['A?team=0']" in ugb("run", Market(), "--policy", f"B={tmp_path}", code=1).err
+    assert "No model in" in ugb("run", "mock:ball", "--policy", tmp_path, code=1).err

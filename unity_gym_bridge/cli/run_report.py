@@ -1,0 +1,168 @@
+"""What `ugb run` counts as it plays, and how it prints that as text or JSON."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import click
+import numpy as np
+
+from unity_gym_bridge.cli.matches import RULE, Matches, Score
+from unity_gym_bridge.cli.terminal import counted, say, show_table
+from unity_gym_bridge.envs.pool import PoolStep, UnityPoolEnv
+from unity_gym_bridge.envs.tally import EpisodeTally
+from unity_gym_bridge.protocol.statistics import Stat
+
+_MEASURES = ("return", "group return", "length")
+
+
+class RunReport:
+    """The results of a run that starts now.
+
+    Attributes:
+        steps: How many times the caller has acted.
+        stepping: The seconds that it has spent in the pool's `send` and `recv`.
+    """
+
+    def __init__(self, build: str, pool: UnityPoolEnv, seed: int) -> None:
+        self.steps, self.stepping = 0, 0.0
+        self._build, self._pool, self._seed = build, pool, seed
+        self._summaries: dict[str, _EpisodeSummary] = defaultdict(_EpisodeSummary)
+        self._matches = Matches()
+        self._launching, self._start = pool.seconds_waited, time.perf_counter()
+
+    def add(self, received: Mapping[str, PoolStep]) -> None:
+        for name, own in received.items():
+            self._summaries[name].add(own)
+        self._matches.add(received)
+
+    def show(self) -> None:
+        seconds = time.perf_counter() - self._start
+        say(
+            f"{self._build}: {counted(self.steps, 'step')} in {seconds:.2f} s "
+            f"({_rate(self.steps, seconds)} steps/s), seed {self._seed}"
+        )
+        if self.steps:
+            _show_step_time(self.steps, self._pool.seconds_waited - self._launching, self.stepping)
+        _show_returns(self._summaries, seconds)
+        _show_matches(self._matches.scores())
+        _show_statistics(self._pool.pop_stats())
+
+    def print_json(self) -> None:
+        print_json(
+            {
+                "build": self._build,
+                "seed": self._seed,
+                "steps": self.steps,
+                "seconds": time.perf_counter() - self._start,
+                "behaviors": {name: one.as_dict() for name, one in sorted(self._summaries.items())},
+                "matches": [score._asdict() for score in self._matches.scores()],
+                "statistics": {
+                    name: stat if isinstance(stat, str) else stat.value
+                    for name, stat in sorted(self._pool.pop_stats().items())
+                },
+            }
+        )
+
+
+def print_json(result: dict[str, Any]) -> None:
+    """Print strict JSON, in which NaN and infinity are null."""
+    click.echo(json.dumps(json.loads(json.dumps(result), parse_constant=lambda _: None), indent=2))
+
+
+class _EpisodeSummary:
+    """One behavior's episodes, in memory that does not grow with their number."""
+
+    def __init__(self) -> None:
+        self.agents = self.transitions = self.episodes = self.truncated = 0
+        self._tally = EpisodeTally()
+        self._total = np.zeros(len(_MEASURES))
+        self._lowest, self._highest = self._total + np.inf, self._total - np.inf
+
+    def add(self, step: PoolStep) -> None:
+        ended = np.array(self._tally.follow(step))
+        self.agents = max(self.agents, int(step.decisions.slots.max(initial=-1)) + 1)
+        self.transitions += len(step.terminals) + int(np.count_nonzero(~step.decisions.first))
+        if step.terminals:
+            self.episodes += len(step.terminals)
+            self.truncated += int(step.terminals.truncated.sum())
+            self._total += ended.sum(axis=1)
+            self._lowest = np.minimum(self._lowest, ended.min(axis=1))
+            self._highest = np.maximum(self._highest, ended.max(axis=1))
+
+    def figures(self) -> dict[str, tuple[float, float, float]]:
+        """The mean, minimum and maximum of each measure. At least one episode must have ended."""
+        figures = zip(self._total / self.episodes, self._lowest, self._highest, strict=True)
+        return dict(zip(_MEASURES, figures, strict=True))
+
+    def as_dict(self) -> dict[str, Any]:
+        counts = ("agents", "transitions", "episodes", "truncated")
+        result = {name: getattr(self, name) for name in counts}
+        for name in _MEASURES:
+            figures = self.figures()[name] if self.episodes else (None,) * 3
+            result[name.replace(" ", "_")] = dict(zip(("mean", "min", "max"), figures, strict=True))
+        return result
+
+
+def _show_step_time(steps: int, waited: float, stepping: float) -> None:
+    unity = min(waited / stepping, 1.0)
+    say(
+        f"A step takes {number(1000 * stepping / steps)} ms: {unity:.0%} in Unity and gRPC, "
+        f"{1 - unity:.0%} in the bridge."
+    )
+    if unity > 0.65:
+        say("Unity is the slower side: more players, or more agents in the scene, would help.")
+    elif unity < 0.35:
+        say(
+            "The bridge is the slower side: more agents in the scene help, but more players hardly."
+        )
+
+
+def _show_returns(summaries: Mapping[str, _EpisodeSummary], seconds: float) -> None:
+    for name, summary in sorted(summaries.items()):
+        say()
+        say(name, "bold")
+        say(
+            f"{counted(summary.agents, 'agent')}, {counted(summary.transitions, 'transition')} "
+            f"({_rate(summary.transitions, seconds)}/s)"
+        )
+        if not summary.episodes:
+            say("No episode has ended yet. Play for longer with --steps.")
+            continue
+        say(f"{counted(summary.episodes, 'episode')}, {summary.truncated:,} truncated")
+        rows = [
+            (label, *map(number, figures))
+            for label, figures in summary.figures().items()
+            if label != "group return" or any(figures)
+        ]
+        show_table(["Per episode", "Mean", "Min", "Max"], rows)
+
+
+def _show_matches(scores: list[Score]) -> None:
+    if scores:
+        say()
+        rows = [(*score[:2], *(f"{count:,}" for count in score[2:])) for score in scores]
+        show_table(["Team", "Against", "Wins", "Draws", "Losses"], rows)
+        say(RULE)
+
+
+def _show_statistics(statistics: Mapping[str, Stat | str]) -> None:
+    rows = [
+        (name, stat, "") if isinstance(stat, str) else (name, number(stat.value), f"{stat.count:,}")
+        for name, stat in sorted(statistics.items())
+    ]
+    if rows:
+        say()
+        show_table(["Game statistic", "Value", "Count"], rows)
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def _rate(count: int, seconds: float) -> str:
+    return number(count / seconds)
