@@ -89,6 +89,26 @@ def test_a_fixed_opponents_returns_do_not_count(ugb, tmp_path):
     assert not unfit.out
 
 
+def test_a_shared_reward_counts_but_adds_no_certainty(ugb, tmp_path):
+    class Member(Earner):
+        def act(self, continuous, discrete):
+            pass
+
+    class Crew(mock.Scene):
+        def start(self):
+            for _ in range(6):
+                self.add(Member(group=1))
+
+        def update(self):
+            self.add_group_reward(1, self.ticks % 2)
+            self.end_group_episode(1)
+
+    folder = checkpoints(tmp_path, a=1)
+    (row,) = rank(ugb, Crew(), "--policy", folder, "--episodes", 120)["ranking"]
+    assert row["mean_return"] == pytest.approx(0.5, abs=0.06)
+    assert row["standard_error"] == pytest.approx(0.5 / 20**0.5, rel=0.05)
+
+
 def test_ctrl_c_keeps_what_was_ranked(ugb, tmp_path):
     checkpoints(tmp_path, a9=0.5, a10=0.125, a11=1)
     result = rank(ugb, Market(), "--policy", tmp_path, code=130)

@@ -56,6 +56,12 @@ class Ranking:
         self._results: list[_Result] = []
         self._failures: dict[Path, str] = {}
         self._behaviors: list[str] = []
+        self._group_size = 1
+
+    @property
+    def _samples(self) -> float:
+        """Team-mates share their luck, so a group's episodes weigh as one."""
+        return max(self._episodes / self._group_size, 1)
 
     def run(self, as_json: bool) -> None:
         """Rank and report. Whatever stops it, what was ranked by then is reported."""
@@ -81,7 +87,7 @@ class Ranking:
                 except (FileFormatError, SceneMismatchError) as error:
                     self._failures[file] = str(error)
                     continue
-                spread = float(np.std(returns, ddof=1)) / math.sqrt(len(returns))
+                spread = float(np.std(returns, ddof=1)) / math.sqrt(self._samples)
                 result = _Result(file, float(np.mean(returns)), spread)
                 # Of equals, the one that has trained longer comes first.
                 self._results = sorted([result, *self._results], key=lambda r: -r.mean_return)
@@ -99,6 +105,9 @@ class Ranking:
                 if next(steps_taken) == _STEPS_TO_APPEAR and not self._played(pool):
                     choice.require_played(pool.behaviors)
                 own = {name: step for name, step in steps.items() if self._plays(name)}
+                for groups in (step.decisions.group_id for step in own.values()):
+                    sizes = np.unique(groups[groups != 0], return_counts=True)[1]
+                    self._group_size = int(sizes.max(initial=self._group_size))
                 try:
                     actions = theirs({name: steps[name] for name in steps.keys() - own})
                 except SceneMismatchError as error:  # no fault of this checkpoint's
@@ -134,7 +143,7 @@ class Ranking:
 
     def _level_with_best(self) -> list[_Result]:
         """Those whose gap to the best is within its 95% confidence interval."""
-        freedom = self._episodes - 1
+        freedom = max(self._samples - 1, 1)
         student_t = 1.96 + 2.372 / freedom + 2.823 / freedom**2  # the quantile's series
         return [
             other

@@ -147,6 +147,8 @@ def _show_matches(scores: list[Score]) -> None:
         say()
         rows = [(*score[:2], *(f"{count:,}" for count in score[2:])) for score in scores]
         show_table(["Team", "Against", "Wins", "Draws", "Losses"], rows)
+        if not any(sum(score[2:]) for score in scores):
+            say("No match has ended yet.")
         say(RULE)
 
 
