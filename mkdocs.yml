@@ -15,6 +15,7 @@ nav:
   - Home: index.md
   - How to:
       - unity-build.md
+      - check.md
       - views.md
       - libraries.md
       - teams.md

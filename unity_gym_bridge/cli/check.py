@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import math
 import sys
+import textwrap
 from contextlib import redirect_stdout
 from typing import Any
 
 import click
-from rich.padding import Padding
-from rich.text import Text
 
 from unity_gym_bridge.cli.build_command import BuildCommand
 from unity_gym_bridge.cli.policy_option import PolicyChoice, policy_options
 from unity_gym_bridge.cli.terminal import counted, say, show_table, stdout
-from unity_gym_bridge.core.text import printable_lines
 from unity_gym_bridge.experience.checkup.checkup import LAUNCHES, SECONDS, STEPS, Checkup
 from unity_gym_bridge.experience.checkup.report import FAILING_KINDS, CheckReport, Histogram
 
@@ -95,7 +93,7 @@ def check_command(
         raise
     show(report := checkup.report())
     if not report.passed:
-        raise SystemExit(1)
+        click.get_current_context().exit(1)
 
 
 def _show_report(build: str, report: CheckReport) -> None:
@@ -115,15 +113,24 @@ def _show_report(build: str, report: CheckReport) -> None:
             show_table(["Value", "Min", "Histogram", "Max"], rows)
     for note in report.notes:
         say()
-        stdout.print(Text(printable_lines(note), "dim"))
+        _say_wrapped(note, style="dim")
     for finding in report.findings:
         say()
         heading = finding.kind + ("" if finding.behavior is None else f" in {finding.behavior}")
         say(heading, "bold red" if finding.kind in FAILING_KINDS else "bold yellow")
-        stdout.print(Padding(Text(printable_lines(finding.message)), (0, 0, 0, 2), expand=False))
+        _say_wrapped(finding.message, indent="  ")
     say()
     total = counted(len(report.findings), "finding") if report.findings else "No findings"
     say(f"{total}. The check {'passed' if report.passed else 'did not pass'}.", "bold")
+
+
+def _say_wrapped(text: str, indent: str = "", style: str = "") -> None:
+    """Wrap the prose, but no path, flag, or indented line from a log."""
+    width = max(min(stdout.width, 100) - len(indent), 20)
+    for line in text.splitlines():
+        parts = textwrap.wrap(line, width, break_long_words=False, break_on_hyphens=False)
+        for part in [line] if line.startswith(" ") else parts:
+            say(indent + part, style)
 
 
 def _bars(histogram: Histogram) -> str:

@@ -146,6 +146,8 @@ class Checkup:
         skipped = "Not checked: whether the game repeats, and dead actions."
         if self.broke_off or not self._run:
             self._remarks.append(f"{skipped} The first run broke off.")
+        elif self._exceptions:  # which would make working actions look dead
+            self._remarks.append(f"{skipped} Fix the game's exceptions first.")
         elif not can_relaunch(self._build):
             self._remarks.append(f"{skipped} That takes a build that can be launched again.")
         else:
@@ -222,13 +224,11 @@ class Checkup:
 
     def _judge(self) -> Remarks:
         for error in self._exceptions.values():
-            message = (
-                f"{error}\nThe rest of that method did not run, so actions, rewards or resets may "
-                "be lost. Fix the code in the first frame that is yours."
-            )
-            yield Finding("game_error", None, message)
+            yield Finding("game_error", None, str(error))
         if self._options.get("game_errors") == "ignore":
             yield "Not checked: the game's exceptions, as they were to be ignored."
+        elif not can_relaunch(self._build):
+            yield "Not checked: the game's exceptions, which show only in a launched player's log."
         behaviors = [behavior for _, behavior in sorted(self.behaviors.items())]
         headless = can_relaunch(self._build) and not self._options.get("graphics")
         for behavior in behaviors:

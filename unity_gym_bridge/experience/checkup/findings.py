@@ -17,7 +17,7 @@ from unity_gym_bridge.experience.checkup.streams import BehaviorStream, SensorSt
 
 Remarks = Iterator[Finding | str]
 
-ENOUGH_DECISIONS = 100  # of one agent, before anything is said never to happen
+ENOUGH_DECISIONS = 100  # for each of up to four agents, before we say "never"
 ENOUGH_CHANGES = 20  # before two values are said always to be equal
 LARGE_VALUE = 100
 LARGE_RETURN, SMALL_RETURN = 200, 0.01
@@ -32,7 +32,7 @@ def judge(behavior: BehaviorStream, *, headless: bool) -> Remarks:
         if is_blank(sensor):
             yield _blank_camera(behavior, sensor, headless)
     yield from _reward_scale(behavior)
-    if behavior.decisions < ENOUGH_DECISIONS * min(behavior.agents, 4) or not behavior.decisions:
+    if behavior.decisions < ENOUGH_DECISIONS * np.clip(behavior.agents, 1, 4):
         yield (
             f"{behavior.name} took only {behavior.decisions:,} decisions, too few to check for "
             "constant or duplicate values, rewards and episode ends. Raise --steps or --seconds."

@@ -17,8 +17,9 @@ from unity_gym_bridge.envs.pool import Decisions
 from unity_gym_bridge.experience.checkup.findings import ENOUGH_CHANGES, Remarks, is_blank
 from unity_gym_bridge.experience.checkup.report import Finding
 from unity_gym_bridge.experience.checkup.streams import BehaviorStream
-from unity_gym_bridge.experience.repeats import Comparison, Run, replay
+from unity_gym_bridge.experience.repeats import Change, Comparison, Run, replay
 from unity_gym_bridge.runtime.builds import BuildLike
+from unity_gym_bridge.runtime.options import Settings
 
 
 class _OtherAction:
@@ -124,7 +125,7 @@ class Replays:
             return "Time ran out: raise --seconds."
         return None
 
-    def _replay(self, change: Any, steps: int, share: float = 1.0) -> Comparison:
+    def _replay(self, change: Change, steps: int, share: float = 1.0) -> Comparison:
         self._launches -= 1
         spare = self._deadline - time.monotonic() - self._launch_seconds
         seconds = self._launch_seconds + share * spare
@@ -157,9 +158,9 @@ class Replays:
         return Finding("dead_action", behavior.name, message, indices=(action.index,))
 
     def _unrepeatable(self, step: int) -> Finding:
-        engine = {"capture_frame_rate": 1, **(self._options.get("engine") or {})}
-        follows_clock = not engine["capture_frame_rate"] or self._options.get("time_scale") == 1
-        hint = " No capture frame rate was set, so Update() follows the wall clock." * follows_clock
+        hint = ""
+        if not Settings(self._options).engine.get("capture_frame_rate"):
+            hint = " Without capture_frame_rate Update() follows the wall clock, so try setting it."
         message = (
             f"With the same seed and actions, a second run differed at step {step:,}, so results "
             f"cannot be reproduced.{hint} Move game logic to FixedUpdate, draw from "

@@ -26,7 +26,8 @@ def histogram(sample: Array, low: float, high: float) -> Histogram:
     values = sample[np.isfinite(sample)].astype(np.float64)
     bins = ((values - low) / ((high - low) or 1) * _BINS).astype(np.intp).clip(0, _BINS - 1)
     counts = np.bincount(bins, minlength=_BINS)
-    counts[[0, -1 if high > low else 0]] = counts[[0, -1 if high > low else 0]].clip(1)
+    ends = [0, -1] if high > low else [0]
+    counts[ends] = counts[ends].clip(1)  # the sample may have missed the extremes
     return Histogram(float(low), float(high), tuple(counts.tolist()))
 
 
@@ -52,7 +53,7 @@ class SensorStream:
 
     A vector's columns are its values, and of a stacked one only the newest, as the older ones
     repeat them. A table or buffer counts each row that is not all zero, since the rest are padding.
-    An image's columns are its channels.
+    All of an image's values share one range.
 
     Attributes:
         offset: The index in the sensor of the first column.
@@ -64,6 +65,7 @@ class SensorStream:
         hashes: Equal for columns that have always been equal, also in the behavior's other sensors.
         flat: Whether every frame of an image was of one color.
         varies: Whether any two frames of an image differed.
+        checksum: Of all its frames.
     """
 
     def __init__(self, key: str, spec: SensorSpec) -> None:
@@ -111,7 +113,7 @@ class SensorStream:
         self.flat = self.flat and bool((frames == frames[:, :1, :1]).all())
         self.varies = self.varies or bool((frames != self._first_frame).any())
         self.checksum = zlib.crc32(frames.tobytes(), self.checksum)
-        self._add_extremes(frames.reshape(-1, 1))  # all channels together, which is far quicker
+        self._add_extremes(frames.reshape(-1, 1))
 
     def _add_extremes(self, rows: Array) -> None:
         self.rows += len(rows)
@@ -188,8 +190,10 @@ class BehaviorStream:
             self._returns.append(None)
 
     def returns(self) -> Array:
-        """Those of the episodes that began before any that still runs, as later ones are the short
-        ones. If that leaves out most, of all that ended.
+        """The returns to judge by.
+
+        Of the episodes that began after one that still runs, only the short ones have ended. So
+        those are left out, unless they are the majority.
         """
         ended = [total for total in self._returns if total is not None]
         unbiased = min(self._running.values(), default=len(ended))

@@ -1,0 +1,53 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.experience.test_check import FAULTS, game
+
+SHORT = ("--steps", 150, "--seed", 0)
+
+
+def test_a_finding_fails_only_under_strict(ugb):
+    scene = FAULTS["constant"][0]
+    shown = ugb("check", scene, *SHORT).out
+    assert "constant in Mover?team=0\n  v[1] stayed at 0 in 302 decisions" in shown
+    assert "█" in shown
+    assert "did not pass" in ugb("check", scene, *SHORT, "--strict", code=1).out
+
+
+def test_json_is_one_valid_object_despite_nan_and_a_policy_that_prints(ugb, tmp_path):
+    (tmp_path / "p.py").write_text("print(1)\ndef f(obs, mask):\n    print(2)\n    return [0, 0]")
+    words = ("--json", "--policy", f"{tmp_path / 'p.py'}:f")
+    out = ugb("check", game(nan_at_step=3), *SHORT, *words, code=1).out
+    assert "NaN" not in out.replace("held NaN", "")
+    report = json.loads(out)
+    (finding,) = report["findings"]
+    assert finding.keys() == {"kind", "behavior", "message", "sensor", "indices"}
+    assert report["behaviors"]["Mover?team=0"]["returns"].keys() == {"low", "high", "counts"}
+
+
+def test_ctrl_c_prints_what_it_has(ugb, tmp_path):
+    (tmp_path / "p.py").write_text(
+        "calls = iter(range(999))\ndef f(obs, mask):\n"
+        "    if next(calls) == 120:\n        raise KeyboardInterrupt\n    return [0, 0]"
+    )
+    words = ("--json", "--policy", f"{tmp_path / 'p.py'}:f")
+    report = json.loads(ugb("check", FAULTS["range"][0], *words, code=130).out)
+    assert (report["steps"], report["passed"]) == (120, False)
+    assert [finding["kind"] for finding in report["findings"]] == ["range"]
+
+
+def test_histograms_are_plain_in_a_terminal_without_unicode():
+    command = [sys.executable, "-m", "unity_gym_bridge", "check", "mock:line", *map(str, SHORT)]
+    env = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    out = subprocess.run(command, env=env, capture_output=True, check=True).stdout.decode("ascii")
+    assert "@" in out
+    assert "\\u" not in out
+
+
+def test_the_example_project_passes_its_own_gate(ugb):
+    spec = Path(__file__).parents[2] / "examples/my_project/game.json"
+    assert "No findings" in ugb("check", "mock:ball", *SHORT, "--spec", spec, "--strict").out
+    assert "spec_mismatch" in ugb("check", "mock:line", *SHORT, "--spec", spec, code=1).out

@@ -1,0 +1,62 @@
+"""`check` on the real engine."""
+
+import json
+
+import pytest
+
+import unity_gym_bridge as ugb
+from unity_gym_bridge.cli import main
+
+BALL = {"args": ["--max-step", "500"], "seed": 0}
+
+
+def kinds(report):
+    return [finding.kind for finding in report.findings]
+
+
+def test_a_sound_game_gives_no_finding_and_leaves_nothing_unchecked(real_player):
+    report = ugb.check(real_player(), steps=300, **BALL)
+    assert (report.findings, report.notes, report.passed) == ([], [], True)
+
+
+def test_an_exception_is_a_finding_and_fails_the_command(real_player, capfd, tmp_path):
+    words = ["check", str(real_player()), "--json", "--steps", "50", "--log-dir", str(tmp_path)]
+    with pytest.raises(SystemExit) as end:
+        main([*words, "--", "--scene", "probe", "--throw-from", "20"], "ugb")
+    (finding,) = json.loads(capfd.readouterr().out)["findings"]
+    assert (end.value.code, finding["kind"]) == (1, "game_error")
+    assert "Probe.OnActionReceived" in finding["message"]
+
+
+@pytest.mark.parametrize("rate", [60, None])
+def test_logic_in_update_repeats_only_with_a_capture_frame_rate(real_player, rate):
+    options = {"args": ["--scene", "update"], "engine": {"capture_frame_rate": rate}}
+    report = ugb.check(real_player(), steps=150, launches=1, **options)
+    assert ("unrepeatable" in kinds(report)) == (rate is None)
+    assert not any("whether the game repeats" in note for note in report.notes)
+
+
+def test_a_headless_camera_asks_for_graphics(real_player):
+    report = ugb.check(real_player(), steps=20, launches=0, args=["--scene", "camera"])
+    assert kinds(report) == ["blank_camera"]
+    assert "--graphics" in report.findings[0].message
+
+
+def gate(build, model):
+    policy = ugb.load_onnx(model, seed=0)
+    return ugb.check(build, policy=policy, min_return=9, steps=250, launches=0, **BALL)
+
+
+def test_unitys_own_model_passes_the_return_gate(real_player, shared):
+    pytest.importorskip("onnxruntime")
+    assert gate(real_player(), shared / "onnx/3DBall.onnx").passed
+
+
+def test_an_untrained_export_fails_it(real_player, tmp_path):
+    pytest.importorskip("onnxruntime")
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    spec = ugb.inspect(real_player(), steps=1)
+    model = ugb.export_onnx(torch.nn.Linear(8, 2), spec, tmp_path / "untrained.onnx")
+    report = gate(real_player(), model)
+    assert (kinds(report), report.passed) == (["low_return"], False)
