@@ -136,7 +136,7 @@ NORMAL = {
     ),
     "rays that hit nothing": with_sensor(
         SensorSpec("RayPerceptionSensor", (9,)),
-        lambda a: [0, 1, 1] + [hit := a.age % 2, 1 - hit, a.rng.random(), hit, 1 - hit, a.x / 9],
+        lambda a: [0, 1, 1, (hit := a.age % 2), 1 - hit, a.rng.random(), hit, 1 - hit, a.x / 9],
     ),
     "padding": with_sensor(BUFFER, lambda a: a.rng.random((a.rng.integers(3), 2))),
     "flags that rose together once": with_sensor(

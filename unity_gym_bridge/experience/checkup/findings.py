@@ -67,10 +67,11 @@ def _label(sensor: SensorStream, indices: Iterable[int] | None) -> str:
         return sensor.key
     runs = [[i for _, i in run] for _, run in groupby(enumerate(indices), lambda p: p[1] - p[0])]
     spans = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
-    return f"{sensor.key}[{':, ' if sensor.is_table else ''}{_listed(spans, ', ')}]"
+    return f"{sensor.key}[{':, ' if sensor.is_table else ''}{listed(spans, ', ')}]"
 
 
-def _listed(items: list[str], separator: str) -> str:
+def listed(items: list[str], separator: str) -> str:
+    """The first few, and how many more there are."""
     more = [f"and {len(items) - _LISTED:,} more"] if len(items) > _LISTED else []
     return separator.join(items[:_LISTED] + more)
 
@@ -166,12 +167,12 @@ def _duplicates(behavior: BehaviorStream) -> Remarks:
             by_sensor[group[-1][0]].append(group)
     for sensor, groups in by_sensor.items():
         equations = [
-            _listed([_label(one, None if i is None else [i]) for one, i in group], " = ")
+            listed([_label(one, None if i is None else [i]) for one, i in group], " = ")
             for group in groups
         ]
         own = sorted(i for group in groups for one, i in group if one is sensor and i is not None)
         message = (
-            f"{_listed(equations, '; ')} in all {behavior.decisions:,} decisions. A copy adds "
+            f"{listed(equations, '; ')} in all {behavior.decisions:,} decisions. A copy adds "
             "nothing, and often stands where another value was meant. Observe that one, or remove "
             "the copy."
         )

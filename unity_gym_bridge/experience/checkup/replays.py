@@ -14,7 +14,7 @@ from unity_gym_bridge.core.actions import Actions, best_allowed
 from unity_gym_bridge.core.errors import UnityError
 from unity_gym_bridge.core.progress import progress_bar
 from unity_gym_bridge.envs.pool import Decisions
-from unity_gym_bridge.experience.checkup.findings import ENOUGH_CHANGES, Remarks, is_blank
+from unity_gym_bridge.experience.checkup.findings import ENOUGH_CHANGES, Remarks, is_blank, listed
 from unity_gym_bridge.experience.checkup.report import Finding
 from unity_gym_bridge.experience.checkup.streams import BehaviorStream
 from unity_gym_bridge.experience.repeats import Change, Comparison, Run, replay
@@ -116,7 +116,7 @@ class Replays:
                 elif verdict is not None:
                     yield verdict
         for (name, reason), names in unchecked.items():
-            yield f"Not checked: {', '.join(names)} of {name}. {reason}"
+            yield f"Not checked: {listed(names, ', ')} of {name}. {reason}"
 
     def _obstacle(self) -> str | None:
         if self._launches <= 0:
