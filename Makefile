@@ -30,6 +30,8 @@ test: $(VENV)/.has-extra-test
 CONFINED := RAY_USAGE_STATS_ENABLED=0 OMP_NUM_THREADS=1 unshare $(if $(filter 0,$(shell id -u)),-n,-rn) \
 	sh -c 'ip link set lo up && exec "$$@"' sh
 NEED_EXTRAS := $(wildcard tests/integrations tests/compat tests/examples tests/experience tests/export tests/learn) tests/test_docs.py tests/test_public_surface.py
+# Slow tests that `make test` has run in full.
+NO_REPEATS := --ignore tests/experience/test_collector.py --ignore tests/envs/test_conservation.py
 # BenchMARL 1.5 needs an older TorchRL than our adapter, so both have a folder of their own.
 WITH_BENCHMARL := PYTHONPATH="$(CURDIR)/.venv-all/benchmarl"
 BENCHMARL_TESTS := -k benchmarl tests/integrations/test_multi_agent.py
@@ -52,16 +54,16 @@ test-oldest:
 	.venv-oldest/bin/pytest -q -n auto $(PLAIN) $(PYTEST_ARGS)
 
 # RLlib pins Gymnasium 1.2.2. The second run puts the newest in its place, without Ray and
-# without training runs. The first leaves out slow tests that `make test` has run in full.
+# without training runs.
 test-libraries: .venv-all/.ready
-	$(CONFINED) .venv-all/bin/pytest -q -n auto $(PLAIN) $(NEED_EXTRAS) tests/envs \
-	--ignore tests/experience/test_collector.py --ignore tests/envs/test_conservation.py $(PYTEST_ARGS)
+	$(CONFINED) .venv-all/bin/pytest -q -n auto $(PLAIN) $(NEED_EXTRAS) tests/envs $(NO_REPEATS) $(PYTEST_ARGS)
 	PYTHONPATH="$(CURDIR)/.venv-all/newest" $(CONFINED) .venv-all/bin/pytest -q -n auto \
 	$(PLAIN) -k "not (rllib or test_ray or learn or example or exact)" tests/integrations $(PYTEST_ARGS)
 	$(WITH_BENCHMARL) $(CONFINED) .venv-all/bin/pytest -q $(PLAIN) $(BENCHMARL_TESTS) $(PYTEST_ARGS)
 
 test-beside-mlagents: .venv-oracle/.has-package
-	$(CONFINED) .venv-oracle/bin/python -m pytest -q -n auto $(PLAIN) $(PYTEST_ARGS)
+	$(CONFINED) .venv-oracle/bin/python -m pytest -q -n auto $(PLAIN) $(NO_REPEATS) \
+	--ignore tests/examples --ignore tests/scenarios/test_processes.py $(PYTEST_ARGS)
 
 # The player keeps its preferences and crash reports under XDG_CONFIG_HOME.
 WITH_UNITY := UGB_UNITY="$(CURDIR)/.unity" XDG_CONFIG_HOME="$(CURDIR)/.unity/config"
