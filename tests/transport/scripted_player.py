@@ -35,6 +35,8 @@ def obey(answer):
         time.sleep(float(value))
     if order == b"spawn":
         return b"%d" % subprocess.Popen(SLEEPER, start_new_session=value == b"detached").pid
+    if order == b"zeros":
+        return bytes(int(value))
     if order == b"leave":
         return GOODBYE
     return answer

@@ -22,8 +22,8 @@ class Limits:
 
     An env's limits also cover its `spec=` and the recording that it plays back, where a damaged
     length can show as a `LimitError`. They don't cover what a side channel of your own keeps, or
-    what protobuf needs to parse a message within `message_bytes`. gRPC holds a longer message in
-    the host process before it is refused; it never reaches yours.
+    what protobuf needs to parse a message within `message_bytes`. A longer message never reaches
+    your process, and the one that hosts gRPC cuts it short once it takes a few times the limit.
 
     Attributes:
         message_bytes: One message from the player, one record of a file, or a spec file.

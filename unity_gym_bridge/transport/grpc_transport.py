@@ -221,7 +221,12 @@ class GrpcTransport(Transport):
             kind = PortInUseError if reports.get("port_taken") else LaunchError
             return kind(f"{reports['error']} {foreign}".strip())
         if "too_large" in reports:
-            size = reports["too_large"]
+            if (size := reports["too_large"]) is None:
+                return LimitError(
+                    "The player sent a message of several times the limit of "
+                    f"{self._message_bytes:,} bytes, so it was cut short. If the scene is meant to "
+                    "send this much, raise the limit with limits=ugb.Limits(message_bytes=...)."
+                )
             return LimitError(
                 f"The player sent a message of {size:,} bytes, and the limit is "
                 f"{self._message_bytes:,}. If the scene is meant to send this much, pass "

@@ -6,7 +6,7 @@ hands it two sockets:
 - The *link* carries the player's messages and their answers, each after a `LENGTH`.
 - The *control* socket carries lines of JSON. The owner sends the settings, and later `grace` to
   close. The host reports `port`, `pid` and `server`, then `error` (with `port_taken`),
-  `exit_code`, `hung_up`, `too_large` or `quit_timed_out`.
+  `exit_code`, `hung_up`, `too_large` (the size, or null if cut short) or `quit_timed_out`.
 
 The host exits after any of the last five, so the owner waits on the link alone, and looks for
 the reason when the link ends. `leftovers.py` ends whatever the launch left running, and
@@ -58,6 +58,10 @@ _LEFTOVERS = os.path.join(os.path.dirname(__file__), "leftovers.py")
 _DIRECT_SERVER = os.path.join(os.path.dirname(__file__), "direct_server.py")
 _FREE_PORT_ATTEMPTS = 10
 _LARGEST_COPY_BYTES = 1 << 17
+_COPIES_OF_A_MESSAGE = 4  # grpcio holds three at once.
+_SPARE_MEMORY_BYTES = 1 << 25
+_LOOPBACK_BYTES_PER_SECOND = 2e9
+_SHORTEST_POLL_SECONDS = 0.01
 
 
 def framed(message: bytes) -> tuple[bytes, ...]:
@@ -84,9 +88,12 @@ class Relay:
         self._peer: str | None = None
         self._admitting = threading.Lock()
         self._said_goodbye = threading.Event()
+        self.calls = 0
+        self.answer_bytes = 0
 
     def exchange(self, request: bytes) -> bytes:
         """Handle one call. Once the owner has closed the link, every answer is a goodbye."""
+        self.calls += 1
         if len(request) > self._limit:
             # Checked here, as gRPC's own limit would tell only the player.
             self._too_large(len(request))
@@ -99,6 +106,7 @@ class Relay:
                 self._said_goodbye.set()
                 return _GOODBYE
             (size,) = LENGTH.unpack(self._answers.read(LENGTH.size))
+            self.answer_bytes = size
             answer = self._answers.read(size)
         except (OSError, struct.error):
             return _GOODBYE
@@ -138,6 +146,31 @@ class Relay:
         """End the link, which wakes both the owner and a waiting call."""
         with contextlib.suppress(OSError):
             self._link.shutdown(socket.SHUT_RDWR)
+
+
+class MemoryWatch:
+    """Notices a message that is far past the limit while it still arrives, by the memory it takes.
+
+    gRPC's own limit won't do. Older releases apply it once they hold the whole message, and to
+    the server a refusal looks like a player that died in mid-message.
+    """
+
+    def __init__(self, relay: Relay, limit: int) -> None:
+        import psutil
+
+        self._relay, self._limit = relay, limit
+        self._process = psutil.Process()
+        self._calls, self._memory_at_call = relay.calls, self._process.memory_info().rss
+        seconds_to_limit = limit / _LOOPBACK_BYTES_PER_SECOND
+        self.poll_seconds = min(max(seconds_to_limit, _SHORTEST_POLL_SECONDS), _POLL_SECONDS)
+
+    def overflows(self) -> bool:
+        """Whether memory has grown since the last call by more than an allowed message explains."""
+        memory = self._process.memory_info().rss
+        if self._calls != (calls := self._relay.calls):
+            self._calls, self._memory_at_call = calls, memory
+        allowed = _COPIES_OF_A_MESSAGE * (self._limit + self._relay.answer_bytes)
+        return bool(memory - self._memory_at_call > allowed + _SPARE_MEMORY_BYTES)
 
 
 def _public_server(relay: Relay) -> grpc.Server:
@@ -321,8 +354,11 @@ class Host:
             self._report(port=port, pid=player.pid if player else None, server=kind)
             threading.Thread(target=self._await_player, args=(player, port), daemon=True).start()
             threading.Thread(target=self._await_close, args=(player,), daemon=True).start()
-            while not (self._finished.wait(_POLL_SECONDS) or self._group.owner_is_gone()):
-                pass
+            watch = MemoryWatch(self._relay, settings["message_bytes"])
+            while not (self._finished.wait(watch.poll_seconds) or self._group.owner_is_gone()):
+                if watch.overflows():
+                    self._refuse_message(None)
+                    return  # At once, as the message keeps coming.
             if player is None:
                 self._relay.close()
                 server.stop(_FLUSH_SECONDS).wait(_FLUSH_SECONDS)  # Lets the last answer out.
@@ -337,7 +373,7 @@ class Host:
             if self._orphaned or self._group.owner_is_gone():
                 self._leftovers.remove_logs(settings.get("temporary_folder"))
 
-    def _refuse_message(self, size: int) -> None:
+    def _refuse_message(self, size: int | None) -> None:
         self._report(too_large=size)
         self._finished.set()
 
