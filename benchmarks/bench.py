@@ -1,8 +1,9 @@
 """What a step costs with the bridge and with mlagents-envs. Linux only; `make bench` runs it.
 
-The player replays prepared messages, so a real game's own frame time comes on top. The sides take
-turns, each ratio is taken within a round, and the tables give medians. CPU is that of the Python
-side: for the bridge, the caller's process and its host processes.
+The first table is from a real Unity player. In the others the player replays prepared messages, so
+a game's own frame time comes on top. The sides take turns, each ratio is taken within a round, and
+the tables give medians. CPU is that of the Python side: for the bridge, the caller's process and
+its host processes.
 """
 
 import argparse
@@ -16,31 +17,39 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
 from chart import bar_chart
-from sides import PLAYER, VIEWS, bridge, echo, peak_memory, upstream
+from limit import limit
+from sides import PLAYER, VIEWS, bridge, echo, kill_players, peak_memory, upstream
 from timing import ENGINE
 from wire_player import WORKLOADS, reset_message
 
-# The scene, and the least ratio of CPU to aim for.
-TARGETS = {
-    "W1": ("1 agent", 1.5),
-    "W2": ("12 agents", 1.5),
-    "W3": ("512 walkers", 12),
-    "W4": ("256 with rays and masks", 8),
-    "W5": ("16 cameras", 1.6),
-    "W6": ("4,096 agents", 15),
+# The agents of the real player's `probe` scene, and their sensors.
+PROBES = {
+    "1 agent": (1, "8"),
+    "12 agents": (12, "8"),
+    "256 agents": (256, "60"),
+    "8 PNG cameras": (8, "84x84x3png"),
+}
+SCENES = {
+    "W1": "1 agent",
+    "W2": "12 agents",
+    "W3": "512 walkers",
+    "W4": "256 with rays and masks",
+    "W5": "16 cameras",
+    "W6": "4,096 agents",
 }
 WARM_UP_SECONDS = 0.2
-RATIO_COLUMNS = ["Upstream us", "Ours us", "Ratio (range)", "Upstream steps/s", "Ours steps/s"]
 
 
 def take_turns(options, *sides):
     """Each side's timings, one for each round. A side costs nothing while another runs."""
     with ExitStack() as stack:
         timings = {stack.enter_context(side): [] for side in sides}
+        stack.callback(kill_players)
         for measure in timings:
             measure(WARM_UP_SECONDS)
         for turn in range(options.rounds):
@@ -69,10 +78,6 @@ def rate(timings):
     return f"{median(timing.rate for timing in timings):,.0f}"
 
 
-def verdict(target, met):
-    return f"{target}: {'met' if met else 'MISSED'}"
-
-
 def row(*cells):
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
@@ -83,44 +88,58 @@ def table(title, *columns):
     row(*["---"] * len(columns))
 
 
-def ratio_cells(theirs, ours):
-    return micros(theirs), micros(ours), spread(cpu_ratios(theirs, ours)), rate(theirs), rate(ours)
+def unity(options):
+    table(
+        "Decisions per second from one Unity player, with no frame cap",
+        "Scene",
+        "Upstream",
+        "Ours",
+        "Limit",
+        "Ours over upstream (range)",
+        "Limit over upstream (range)",
+        "Upstream CPU us per step",
+        "Ours",
+    )
+    build, groups = Path(os.environ["UGB_UNITY"]).resolve() / "4.0.0" / "Game.x86_64", []
+    for label, (agents, sensors) in PROBES.items():
+        args = f"--scene probe --max-step 0 --agents {agents} --sensors {sensors}".split()
+        theirs, ours, _ = found = take_turns(
+            options,
+            upstream(options.baseline_python, build, args),
+            bridge(build, args, engine=ENGINE),
+            limit(build, args),
+        )
+        ratios = [rate_ratios(side, theirs) for side in found]
+        rates = [agents * median(timing.rate for timing in side) for side in found]
+        cells = (f"{one:,.0f}" for one in rates)
+        row(label, *cells, *map(spread, ratios[1:]), micros(theirs), micros(ours))
+        groups.append((label, list(zip(rates, map(median, ratios), strict=True))))
+    print("\nUpstream is mlagents-envs. The limit answers with fixed bytes, and decodes nothing.")
+    if options.chart:
+        options.chart.write_text(bar_chart(groups), encoding="utf-8")
 
 
 def workloads(options):
-    table("CPU per step of make_vec", "Workload", *RATIO_COLUMNS, "Floor us", "Target")
-    bars = []
+    table(
+        "CPU per step of make_vec",
+        "Workload",
+        "Upstream us",
+        "Ours us",
+        "Floor us",
+        "Ratio (range)",
+        "Upstream steps/s",
+        "Ours steps/s",
+    )
     for name in options.workloads:
-        scene, target = TARGETS[name]
         args = ["--workload", name]
-        theirs, ours, floor = take_turns(
+        theirs, ours, _ = found = take_turns(
             options,
             upstream(options.baseline_python, PLAYER, args),
             bridge(PLAYER, args),
             echo(WORKLOADS[name]),
         )
-        label, ratio = f"{name}, {scene}", median(cpu_ratios(theirs, ours))
-        row(label, *ratio_cells(theirs, ours), micros(floor), verdict(target, ratio >= target))
-        bars.append((label, ratio, target))
-    if options.chart:
-        options.chart.write_text(bar_chart(bars), encoding="utf-8")
-
-
-def unity(options):
-    if not (folder := os.environ.get("UGB_UNITY")):
-        print("\nSkipped the Unity player: UGB_UNITY does not name its folder; `make bench` does.")
-        return
-    table("The Unity player", "Scene", *RATIO_COLUMNS, "Ratio of steps/s", "Target")
-    build = Path(folder).resolve() / "4.0.0" / "Game.x86_64"
-    for scene in ("single", "crowd", "big"):
-        args = ["--scene", scene]
-        theirs, ours = take_turns(
-            options,
-            upstream(options.baseline_python, build, args),
-            bridge(build, args, engine=ENGINE),
-        )
-        faster = rate_ratios(ours, theirs)
-        row(scene, *ratio_cells(theirs, ours), spread(faster), verdict(1, median(faster) > 1))
+        label, ratio = f"{name}, {SCENES[name]}", spread(cpu_ratios(theirs, ours))
+        row(label, *map(micros, found), ratio, rate(theirs), rate(ours))
 
 
 def views(options):
@@ -154,10 +173,10 @@ def crowd_of(agents):
 
 
 def scale(options):
-    table("CPU at scale", "4,096 agents us", "40,960 agents us", "Ratio per agent", "Target")
+    table("CPU at scale", "4,096 agents us", "40,960 agents us", "Ratio per agent")
     few, many = take_turns(options, *(bridge(PLAYER, crowd_of(n)) for n in (4096, 40960)))
     ratios = [ratio / 10 for ratio in cpu_ratios(many, few)]
-    row(micros(few), micros(many), spread(ratios), verdict("at most 1.5", median(ratios) <= 1.5))
+    row(micros(few), micros(many), spread(ratios))
 
 
 def memory(options):
@@ -166,12 +185,12 @@ def memory(options):
             return fresh.submit(peak_memory, crowd_of(agents)).result()
 
     title = "Peak memory with 40,960 agents over that with 1"
-    table(title, "Process", "MB", "Message MB", "Ratio", "Target")
+    table(title, "Process", "MB", "Message MB", "Ratio")
     size = len(reset_message(replace(WORKLOADS["W6"], agents=40960)))
     caller, host = (busy - idle for busy, idle in zip(peaks(40960), peaks(1), strict=True))
     for name, used in [("Caller", caller), ("Host", host), ("Both", caller + host)]:
         figures = (f"{figure:.1f}" for figure in (used / 1e6, size / 1e6, used / size))
-        row(name, *figures, verdict("at most 5", used <= 5 * size))
+        row(name, *figures)
 
 
 def imports(options):
@@ -179,12 +198,12 @@ def imports(options):
         code = f"from time import perf_counter as now; t = now(); import {module}; print(now() - t)"
         return float(subprocess.check_output([sys.executable, "-c", code]))
 
-    table("Import time", "gymnasium ms", "Ours ms", "Ratio (range)", "Target")
+    table("Import time", "gymnasium ms", "Ours ms", "Ratio (range)")
     seconds("unity_gym_bridge")  # compiles it
     pairs = [(seconds("gymnasium"), seconds("unity_gym_bridge")) for _ in range(options.rounds)]
     ratios = [ours / theirs for theirs, ours in pairs]
     times = (f"{median(side) * 1e3:.0f}" for side in zip(*pairs, strict=True))
-    row(*times, spread(ratios), verdict("at most 1.5", median(ratios) <= 1.5))
+    row(*times, spread(ratios))
 
 
 def waiting(options):
@@ -196,7 +215,7 @@ def waiting(options):
 
 SECTIONS = {
     section.__name__: section
-    for section in (workloads, unity, views, players, scale, memory, imports, waiting)
+    for section in (unity, workloads, views, players, scale, memory, imports, waiting)
 }
 
 
@@ -204,10 +223,13 @@ def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--baseline-python", help="a Python that has mlagents-envs 1.1.0")
     parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=list(SECTIONS))
-    parser.add_argument("--workloads", nargs="+", choices=TARGETS, default=list(TARGETS))
+    parser.add_argument("--workloads", nargs="+", choices=SCENES, default=list(SCENES))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.3, help="for each side in each round")
-    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the main table as SVG")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the first table as SVG")
+    parser.add_argument(
+        "--imagecodecs", action="store_true", help="read PNG with that extra, and not with Pillow"
+    )
     parser.add_argument("--confined", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.rounds < 1 or not options.seconds > 0:
@@ -216,10 +238,14 @@ def parse_options():
         parser.error(
             "the sections workloads and unity need --baseline-python; `make bench` has one"
         )
+    if "unity" in options.sections and not os.environ.get("UGB_UNITY"):
+        parser.error("the section unity needs the player's folder in UGB_UNITY; see `make bench`")
     if options.chart and (
-        options.chart.suffix.lower() != ".svg" or "workloads" not in options.sections
+        options.chart.suffix.lower() != ".svg" or "unity" not in options.sections
     ):
-        parser.error("--chart needs a name that ends in .svg, and the section workloads")
+        parser.error("--chart needs a name that ends in .svg, and the section unity")
+    if options.imagecodecs and not find_spec("imagecodecs"):
+        parser.error("--imagecodecs needs that package: pip install imagecodecs")
     return options
 
 
@@ -236,7 +262,10 @@ def main():
         confine()
     # Both sides start the player through its "env python3" line, and so with this Python.
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    libraries = ", ".join(f"{name} {version(name)}" for name in ("grpcio", "protobuf", "numpy"))
+    if not options.imagecodecs:
+        sys.modules["imagecodecs"] = None  # as in a default install
+    names = ("grpcio", "protobuf", "numpy", "imagecodecs" if options.imagecodecs else "pillow")
+    libraries = ", ".join(f"{name} {version(name)}" for name in names)
     print(f"Python {platform.python_version()}, {libraries}, {os.cpu_count()} cores")
     print(f"Medians of {options.rounds} rounds, with {options.seconds} s for each side")
     start = time.perf_counter()

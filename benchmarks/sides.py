@@ -1,10 +1,11 @@
 """The things to compare. Each is a context that gives a function from seconds to a `Timing`."""
 
 import json
+import logging
 import multiprocessing
 import socket
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -47,6 +48,15 @@ def bridge_processes():
     below = psutil.Process().children(recursive=True)
     alive = [process for process in below if process.status() != psutil.STATUS_ZOMBIE]
     return {process.pid for process in alive if "--mlagents-port" not in process.cmdline()}
+
+
+def kill_players():
+    """Those below this process. A real one that is asked to quit first ends its long frame."""
+    logging.getLogger("unity_gym_bridge.stages").setLevel(logging.ERROR)  # close() would tell
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if "--mlagents-port" in process.cmdline():
+                process.kill()
 
 
 @contextmanager
