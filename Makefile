@@ -30,6 +30,8 @@ test: $(VENV)/.has-extra-test
 CONFINED := RAY_USAGE_STATS_ENABLED=0 OMP_NUM_THREADS=1 unshare $(if $(filter 0,$(shell id -u)),-n,-rn) \
 	sh -c 'ip link set lo up && exec "$$@"' sh
 NEED_EXTRAS := $(wildcard tests/integrations tests/compat tests/examples tests/experience tests/export tests/learn) tests/test_docs.py tests/test_public_surface.py
+# `make test` has no imagecodecs, so only here do these meet both PNG decoders.
+NEED_EXTRAS += tests/protocol/test_images.py tests/protocol/test_png_decoders.py tests/test_fuzz_targets.py
 # Slow tests that `make test` has run in full.
 NO_REPEATS := --ignore tests/experience/test_collector.py --ignore tests/envs/test_conservation.py
 # BenchMARL 1.5 needs an older TorchRL than our adapter, so both have a folder of their own.
@@ -56,6 +58,7 @@ test-oldest:
 # RLlib pins Gymnasium 1.2.2. The second run puts the newest in its place, without Ray and
 # without training runs.
 test-libraries: .venv-all/.ready
+	.venv-all/bin/python -c "from unity_gym_bridge.protocol import png; assert png._libpng()"
 	$(CONFINED) .venv-all/bin/pytest -q -n auto $(PLAIN) $(NEED_EXTRAS) tests/envs $(NO_REPEATS) $(PYTEST_ARGS)
 	PYTHONPATH="$(CURDIR)/.venv-all/newest" $(CONFINED) .venv-all/bin/pytest -q -n auto \
 	$(PLAIN) -k "not (rllib or test_ray or learn or example or exact)" tests/integrations $(PYTEST_ARGS)
@@ -93,7 +96,7 @@ test-oracle: $(VENV)/.has-extra-test $(VENV)/.has-extra-gym .venv-oracle/.ready 
 	$(BIN)/pytest -q -n auto -m oracle $(PYTEST_ARGS)
 
 # The script gives itself a network with only loopback. See its --help for BENCH_ARGS.
-bench: $(VENV)/.has-extra-pettingzoo .venv-oracle/.ready unity-player
+bench: $(VENV)/.has-extra-png .venv-oracle/.ready unity-player
 	$(WITH_UNITY) $(BIN)/python benchmarks/bench.py --baseline-python .venv-oracle/bin/python $(BENCH_ARGS)
 
 protoc = .venv-protos/bin/python -m grpc_tools.protoc -Iprotos \

@@ -5,8 +5,9 @@ import struct
 import tempfile
 import warnings
 import zlib
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from tests.protocol import wire
 from tests.support import demos
 from unity_gym_bridge.core.actions import Actions
 from unity_gym_bridge.core.specs import ActionSpec, BehaviorSpec, SensorSpec
+from unity_gym_bridge.protocol import png
 from unity_gym_bridge.protocol.connection import Connection
 from unity_gym_bridge.protocol.side_channels import channels as side_channels
 from unity_gym_bridge.recordings.playback import Playback
@@ -83,7 +85,9 @@ def pngs(data, folder):
     height, width, channels, flags, *mapping = head.ljust(4, b"\0")
     files = with_checksums(files) if flags & 2 else files
     image = wire.png(files, (height, width, channels), [output - 1 for output in mapping])
-    wire.observe(image, float_images=bool(flags & 1), limits=LIMITS)
+    # This flag chooses libpng, if it is installed, over Pillow.
+    with nullcontext() if flags & 4 else patch.object(png, "_libpng", lambda: None):
+        wire.observe(image, float_images=bool(flags & 1), limits=LIMITS)
 
 
 def with_checksums(files):
@@ -102,7 +106,7 @@ def with_checksums(files):
 
 def png_seeds(folder):
     one, black = wire.png_file(PIXELS[..., :3]), wire.png_file(0 * PIXELS[..., :3])
-    for flags in range(4):
+    for flags in range(8):
         for channels, mapping, files in [
             (3, [], one),
             (1, [], wire.png_file(PIXELS[..., 0])),

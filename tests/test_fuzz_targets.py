@@ -20,8 +20,8 @@ def test_seeds_are_valid_and_cut_ones_raise_only_our_errors(target, tmp_path):
             targets.run(target, seed[:end], tmp_path)
 
 
-@pytest.mark.parametrize("reader", ["_read_plain", "_read_any"])
-def test_the_png_target_reaches_both_decoders(reader, monkeypatch, tmp_path):
+@pytest.mark.parametrize("reader", ["_libpng", "_read_plain", "_read_any"])
+def test_the_png_target_reaches_every_decoder(reader, monkeypatch, tmp_path):
     monkeypatch.setattr(png, reader, spy := Mock(wraps=getattr(png, reader)))
     for seed in targets.seeds("pngs"):
         targets.pngs(seed, tmp_path)

@@ -7,6 +7,8 @@ from tests.protocol import wire
 from tests.protocol.wire import agent, brain, call, connect, floats, observe, png, png_file
 from unity_gym_bridge.core.errors import NonFiniteError, ProtocolError
 
+pytestmark = pytest.mark.usefixtures("png_decoder")
+
 
 def noise(channels):
     return np.random.default_rng(channels).integers(1, 256, (4, 5, channels), np.uint8)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import io
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -11,8 +13,11 @@ from unity_gym_bridge.core.arrays import Array
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _CHUNK_OVERHEAD = 12  # length, type and checksum
-_8_BIT_COLOR = (b"\x08\x02", b"\x08\x06")  # the header's depth and type: RGB and RGBA
-_PLAIN_CHUNKS = frozenset([b"IHDR", b"sRGB", b"gAMA", b"cHRM", b"pHYs", b"IDAT", b"IEND"])
+_HEADER_START = b"\0\0\0\x0dIHDR"
+# The header's end: 8 bits deep, the color type, and the usual methods with no interlacing.
+_PLAIN_MODES = {b"\x08\x02\0\0\0": "RGB", b"\x08\x06\0\0\0": "RGBA"}
+_PLAIN_CHUNKS = frozenset([b"sRGB", b"gAMA", b"cHRM", b"pHYs", b"IDAT", b"IEND"])
+_UNWRITTEN = (83, 1, 197, 41)  # any rare color
 
 
 class SwappedSidesError(ValueError):
@@ -49,7 +54,7 @@ def decode_png(
         raise ValueError(
             f"it has {len(files)} PNG file(s), but needs {useful} with {len(mapping)} channels"
         )
-    images = [_read_image(file, plain, height, width) for file, plain in files[:useful]]
+    images = [_read_image(file, stream, height, width) for file, stream in files[:useful]]
     if mapping:
         _check_mapping(mapping, channels)
         images = _missing_filler(images, mapping, channels) + images
@@ -75,27 +80,37 @@ def decode_png(
     return pixels if pixels.dtype == np.uint8 else np.rint(pixels).astype(np.uint8)
 
 
-def _split_files(data: bytes) -> Iterator[tuple[bytes, bool]]:
-    """Yield each file, and whether it is plain: 8-bit color, with no text, profile or palette."""
+def _split_files(data: bytes) -> Iterator[tuple[bytes, bytes | None]]:
+    """Yield each file, with its compressed pixels if it is plain. Verify the checksums.
+
+    A plain file has 8-bit color, and no text, profile, palette or interlacing.
+    """
     start = 0
     while start < len(data):
         if not data.startswith(_SIGNATURE, start):
             raise ValueError(f"its compressed data is not a PNG file at byte {start}")
         end, kind = start + len(_SIGNATURE), b""
-        plain = data[start + 24 : start + 26] in _8_BIT_COLOR
+        plain = data.startswith(_HEADER_START, end) and data[end + 16 : end + 21] in _PLAIN_MODES
+        pieces: list[bytes] = []
         # Walk the chunks, as pixel data can contain both the signature and the letters IEND.
         while kind != b"IEND":
-            kind = data[end + 4 : end + 8]
-            is_second_header = kind == b"IHDR" and end > start + len(_SIGNATURE)
-            plain = plain and kind in _PLAIN_CHUNKS and not is_second_header
+            chunk, previous, kind = end, kind, data[end + 4 : end + 8]
             end += _CHUNK_OVERHEAD + int.from_bytes(data[end : end + 4], "big")
             if end > len(data):
                 raise ValueError("its PNG file is cut short")
-        yield data[start:end], plain
+            body, checksum = data[chunk + 8 : end - 4], int.from_bytes(data[end - 4 : end], "big")
+            # As in libpng, the chunks that a reader may skip may be damaged.
+            if kind[:1].isupper() and zlib.crc32(body, zlib.crc32(kind)) != checksum:
+                raise ValueError(f"its PNG file is damaged (wrong checksum at byte {end - 4})")
+            plain = plain and (kind in _PLAIN_CHUNKS or not previous)
+            if kind == b"IDAT":
+                plain = plain and (previous == kind or not pieces)
+                pieces.append(body)
+        yield data[start:end], b"".join(pieces) if plain else None
         start = end
 
 
-def _read_image(file: bytes, plain: bool, height: int, width: int) -> Array:
+def _read_image(file: bytes, stream: bytes | None, height: int, width: int) -> Array:
     # The size is the first thing in the first chunk.
     size = int.from_bytes(file[20:24], "big"), int.from_bytes(file[16:20], "big")
     if size != (height, width):
@@ -103,23 +118,42 @@ def _read_image(file: bytes, plain: bool, height: int, width: int) -> Array:
             f"its PNG is {size[0]} high and {size[1]} wide, but it declares {height} high and "
             f"{width} wide"
         )
-    read = _read_plain if plain else _read_any
     try:
-        return read(file, height, width)
+        if stream is None:
+            return _read_any(file, height, width)
+        if libpng := _libpng():
+            return libpng(file)
+        return _read_plain(stream, _PLAIN_MODES[file[24:29]], height, width)
     except ImportError:
         raise
     except Exception as error:  # the decoders report damage with many unrelated types
         raise ValueError(f"its PNG file is damaged ({error})") from error
 
 
-def _read_plain(file: bytes, height: int, width: int) -> Array:
-    """libpng takes a third less CPU than Pillow and, unlike spng_decode, verifies checksums."""
-    import imagecodecs  # only scenes with cameras pay for this import
+@functools.cache
+def _libpng() -> Callable[[bytes], Array] | None:
+    """The decoder of the `png` extra, if installed. It takes a third less CPU than Pillow's."""
+    try:
+        import imagecodecs  # only scenes with cameras pay for this import
+    except ImportError:
+        return None
+    return imagecodecs.png_decode if getattr(imagecodecs.PNG, "available", False) else None
 
-    pixels: Array = imagecodecs.png_decode(file)
-    if pixels.shape[:2] != (height, width):
-        raise ValueError("its headers disagree about its size")
-    return pixels
+
+def _read_plain(stream: bytes, mode: str, height: int, width: int) -> Array:
+    """Pillow's codec alone, as `Image.open` would parse the chunks again, for a quarter more."""
+    from PIL import Image
+
+    unwritten = _UNWRITTEN[: len(mode)]
+    image = Image.new(mode, (width, height), unwritten)
+    image.frombytes(stream, "zip", mode)
+    pixels = image.tobytes()
+    # The codec does not mind a stream that ends some rows early.
+    if pixels.endswith(bytes(unwritten)):
+        size = len(pixels) + height  # each row starts with its filter
+        if len(zlib.decompressobj().decompress(stream, size)) < size:
+            raise ValueError("not enough image data")
+    return np.frombuffer(pixels, np.uint8).reshape(height, width, len(mode))
 
 
 def _read_any(file: bytes, height: int, width: int) -> Array:
