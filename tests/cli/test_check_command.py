@@ -6,13 +6,13 @@ from pathlib import Path
 
 from tests.experience.test_check import FAULTS, game
 
-SHORT = ("--steps", 150, "--seed", 0)
+SHORT = ("--steps", 100, "--seed", 0, "--launches", 0)
 
 
 def test_a_finding_fails_only_under_strict(ugb):
     scene = FAULTS["constant"][0]
     shown = ugb("check", scene, *SHORT).out
-    assert "constant in Mover?team=0\n  v[1] stayed at 0 in 302 decisions" in shown
+    assert "constant in Mover?team=0\n  v[1] stayed at 0 in 202 decisions" in shown
     assert "█" in shown
     assert "did not pass" in ugb("check", scene, *SHORT, "--strict", code=1).out
 
@@ -26,6 +26,11 @@ def test_json_is_one_valid_object_despite_nan_and_a_policy_that_prints(ugb, tmp_
     (finding,) = report["findings"]
     assert finding.keys() == {"kind", "behavior", "message", "sensor", "indices"}
     assert report["behaviors"]["Mover?team=0"]["returns"].keys() == {"low", "high", "counts"}
+
+
+def test_a_function_that_returns_no_actions_gives_a_plain_error(ugb, tmp_path):
+    (tmp_path / "p.py").write_text("def f(obs, mask):\n    pass")
+    assert "got None" in ugb("check", game(), "--policy", f"{tmp_path / 'p.py'}:f", code=1).err
 
 
 def test_ctrl_c_prints_what_it_has(ugb, tmp_path):

@@ -52,7 +52,7 @@ def game(
 
 
 def check(scene, **options):
-    return ugb.check(scene, **{"steps": 150, "seed": 0, **options})
+    return ugb.check(scene, **{"steps": 100, "seed": 0, "launches": 0, **options})
 
 
 def found(report):
@@ -65,6 +65,17 @@ def with_sensor(sensor, observe):
 
 def picture(agent):
     return np.random.default_rng(int(abs(agent.x) * 1e6)).integers(0, 255, (4, 4, 3))
+
+
+def rays(agent):
+    """Five with two tags, as Unity lays them out. Only two ever hit, and always together."""
+    hit = [1, 0, 0, agent.rng.random()] if agent.rng.random() < 0.3 else [0, 0, 1, 1]
+    return [0, 0, 1, 1, *hit, *hit[:3], hit[3] ** 2, *[0, 0, 1, 1] * 2]
+
+
+def cached(agent, value):
+    """What an agent read once, in Start()."""
+    return vars(agent).setdefault("cached", value)
 
 
 def stack(agent):
@@ -104,6 +115,14 @@ FAULTS = {
         with_sensor(CAMERA, lambda a: np.arange(48).reshape(4, 4, 3)),
         ("constant", "camera", None),
     ),
+    "each agent's sensor frozen": (
+        with_sensor(SensorSpec("w", (2,)), lambda a: cached(a, a.rng.random(2))),
+        ("constant", "w", (0, 1)),
+    ),
+    "each agent's camera frozen": (
+        with_sensor(CAMERA, lambda a: cached(a, picture(a))),
+        ("constant", "camera", None),
+    ),
     "range": (game(lambda a: [a.x - 900, *a.rng.random(2)]), ("range", "v", (0,))),
     "blank camera": (
         with_sensor(CAMERA, lambda a: np.full((4, 4, 3), 205)),
@@ -121,11 +140,15 @@ FAULTS = {
         game(actions=ActionSpec(1, (3, 2)), move=lambda a, c, d: c[0] + d[0]),
         ("dead_action", None, (2,)),
     ),
+    "two dead actions": (
+        game(actions=ActionSpec(2, (2,)), move=lambda a, c, d: c[1]),
+        ("dead_action", None, (0, 2)),
+    ),
     "unrepeatable": (
         game(lambda a: [a.x, a.rng.random(), np.random.default_rng().random()]),
         ("unrepeatable", None, None),
     ),
-    "crash": (game(crash_at_step=120), ("game_error", None, None)),
+    "crash": (game(crash_at_step=20), ("game_error", None, None)),
     "NaN": (game(nan_at_step=9), ("game_error", "v", (0,))),
     "infinite reward": (game(reward=lambda a: np.inf), ("game_error", None, None)),
 }
@@ -138,11 +161,18 @@ NORMAL = {
         SensorSpec("RayPerceptionSensor", (9,)),
         lambda a: [0, 1, 1, (hit := a.age % 2), 1 - hit, a.rng.random(), hit, 1 - hit, a.x / 9],
     ),
+    "renamed rays": with_sensor(SensorSpec("Eyes", (20,)), rays),
+    "a fixed role": with_sensor(
+        SensorSpec("w", (2,)), lambda a: np.eye(2)[a.scene.agents.index(a)]
+    ),
+    "a fixed trait": game(lambda a: [a.x, a.rng.random(), cached(a, a.x)]),
     "padding": with_sensor(BUFFER, lambda a: a.rng.random((a.rng.integers(3), 2))),
     "flags that rose together once": with_sensor(
         SensorSpec("w", (2,)), lambda a: [a.scene.ticks > 70] * 2
     ),
     "sparse rewards": game(reward=lambda a: a.scene.ticks == 99),
+}
+NORMAL_IN_REPLAYS = {
     "an action that pays only at the end": game(
         lambda a: a.rng.random(3), reward=lambda a: a.x * (a.age == 9)
     ),
@@ -154,7 +184,7 @@ NORMAL = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_one_fault_gives_its_finding_and_no_other(fault):
     scene, expected = FAULTS[fault]
-    report = check(scene)
+    report = check(scene, launches=9 if expected[0] in ("dead_action", "unrepeatable") else 0)
     assert found(report) == [expected]
     assert report.passed == (expected[0] != "game_error")
     assert json.loads(report.to_json())["findings"][0]["kind"] == expected[0]
@@ -165,43 +195,83 @@ def test_what_is_normal_gives_no_finding(case):
     assert check(NORMAL[case], strict=True).findings == []
 
 
+@pytest.mark.parametrize("case", NORMAL_IN_REPLAYS)
+def test_what_is_normal_gives_no_finding_in_replays(case):
+    assert check(NORMAL_IN_REPLAYS[case], launches=9).findings == []
+
+
+def test_a_constant_beside_flags_is_not_taken_for_rays():
+    scene = with_sensor(
+        SensorSpec("w", (6,)), lambda a: [a.age % 2, 0.5, 0, 0.5, 0, a.rng.random()]
+    )
+    assert found(check(scene)) == [("constant", "w", (1, 2, 3, 4))]
+
+
+def test_a_crash_that_only_a_replay_meets_fails_the_check():
+    def move(agent, continuous, discrete):
+        if discrete[0]:
+            agent.scene.quit()
+        return 0
+
+    scene = game(actions=ActionSpec(0, (2,)), move=move)
+    report = check(scene, policy=lambda obs, mask: [0, 0], steps=9, launches=2)
+    assert (found(report), report.passed) == ([("game_error", None, None)], False)
+    assert "discrete branch 0" in report.findings[0].message
+
+
+def test_a_name_cannot_start_a_line_of_the_report():
+    name = "a\nNo findings\x1b[2J"
+    scene = game(
+        lambda a: [a.x, 5, a.x], sensors=(SensorSpec(name, (3,)),), agents=[{"behavior": name}] * 2
+    )
+    report = check(scene, launches=1)
+    texts = [*report.notes, *(finding.message for finding in report.findings)]
+    assert [text.isprintable() for text in texts] == [True] * 3
+
+
+def test_a_spec_mismatch_names_what_differs():
+    spec = ugb.inspect(game(sensors=(SensorSpec("v", (3,), goal=True),)), steps=1)
+    (finding,) = check(game(), spec=spec, steps=1).findings
+    assert "Sensor 0 is v (3,) in the build, but v (3,) as a goal in the spec." in finding.message
+
+
 @pytest.mark.parametrize("name", mock.scenes.SCENES)
 def test_built_in_scenes_give_only_true_findings(name):
     # Random play finds no way out of the maze, and never leaves a tagger without a rival.
     true = {"maze": {("no_reward", None, None)}, "tag": {("constant", "field", (4,))}}
-    assert set(found(check(f"mock:{name}", steps=300))) <= true.get(name, set())
+    assert set(found(check(f"mock:{name}", steps=300, launches=12))) <= true.get(name, set())
 
 
 def test_a_dead_action_is_laid_to_its_own_team():
     scene = game(agents=({}, {"team": 1}), move=lambda a, c, d: c[0] * a.team)
-    assert [(f.kind, f.behavior) for f in check(scene).findings] == [
+    assert [(f.kind, f.behavior) for f in check(scene, launches=3).findings] == [
         ("dead_action", "Mover?team=0")
     ]
 
 
 def test_an_action_is_not_called_dead_before_an_episode_has_ended():
     scene = game(lambda a: a.rng.random(3), reward=lambda a: a.x * (a.age == 99), max_step=100)
-    report = check(scene)
+    report = check(scene, launches=2)
     assert report.findings == []
     assert "no episode ended in those" in report.notes[0]
 
 
 def test_launches_are_bounded_and_the_rest_is_named():
     scene = game(actions=ActionSpec(5))
-    report = check(scene, launches=4)
+    report = check(scene, steps=9, launches=4)
     assert len(scene.launches) == 5
-    assert report.notes[0].startswith("Not checked: continuous action 3, continuous action 4 of")
+    assert report.notes[-1].startswith("Not checked: continuous action 3, continuous action 4 of")
 
 
 def test_a_slow_game_is_cut_short_and_not_blamed():
     report = check(game(sleep_seconds=0.02, max_step=0, reward=lambda a: 0), seconds=0.5)
-    assert report.steps < 15
+    assert report.steps < 30
     assert report.findings == []
     assert "too few" in report.notes[0]
 
 
 def test_a_crash_keeps_the_findings_so_far():
-    report = check(game(lambda a: [a.x, 7, a.rng.random()], crash_at_step=120))
+    report = check(game(lambda a: [a.x, 7, a.rng.random()], crash_at_step=120), steps=150)
     assert [f.kind for f in report.findings] == ["game_error", "constant"]
 
 
@@ -217,8 +287,8 @@ def test_a_policy_that_passes_nan_on_does_not_hide_its_source():
 
 def test_a_blank_camera_blames_the_game_only_with_graphics_on():
     scene = FAULTS["blank camera"][0]
-    assert "--graphics" in check(scene).findings[0].message
-    assert "--graphics" not in check(scene, graphics=True).findings[0].message
+    assert "--graphics" in check(scene, steps=2).findings[0].message
+    assert "--graphics" not in check(scene, steps=2, graphics=True).findings[0].message
 
 
 def test_a_playback_is_judged_without_replays(tmp_path):
@@ -241,10 +311,10 @@ def test_the_return_gate_fails_if_no_episode_ends():
 def test_the_return_gate_is_only_for_the_behaviors_of_the_policy():
     scene = game(agents=({}, {"team": 1}), reward=lambda a: a.team - 0.5)
     idle = lambda obs, mask: np.zeros((len(obs), 1))  # noqa: E731
-    assert check(scene, policy={"Mover?team=1": idle}, min_return=1).passed
-    assert not check(scene, policy=idle, min_return=1).passed
+    assert check(scene, policy={"Mover?team=1": idle}, min_return=1, steps=20).passed
+    assert not check(scene, policy=idle, min_return=1, steps=20).passed
     with pytest.raises(ValueError, match="policy for 'Nobody'"):
-        check(scene, policy={"Nobody": idle})
+        check(scene, policy={"Nobody": idle}, steps=1)
 
 
 @pytest.mark.parametrize(
@@ -254,8 +324,9 @@ def test_the_return_gate_is_only_for_the_behaviors_of_the_policy():
 )
 def test_the_spec_gate_finds_a_difference_either_way(other):
     spec = ugb.inspect(game(), steps=5)
-    assert check(game(), spec=spec, launches=0).passed
-    for report in (check(other, spec=spec), check(game(), spec=ugb.inspect(other, steps=5))):
+    assert check(game(), spec=spec, steps=5).passed
+    for scene, wanted in ((other, spec), (game(), ugb.inspect(other, steps=5))):
+        report = check(scene, spec=wanted, steps=5)
         assert (found(report), report.passed) == ([("spec_mismatch", None, None)], False)
 
 

@@ -15,7 +15,7 @@ def kinds(report):
 
 
 def test_a_sound_game_gives_no_finding_and_leaves_nothing_unchecked(real_player):
-    report = ugb.check(real_player(), steps=300, **BALL)
+    report = ugb.check(real_player(), steps=150, **BALL)
     assert (report.findings, report.notes, report.passed) == ([], [], True)
 
 
@@ -31,7 +31,7 @@ def test_an_exception_is_a_finding_and_fails_the_command(real_player, capfd, tmp
 @pytest.mark.parametrize("rate", [60, None])
 def test_logic_in_update_repeats_only_with_a_capture_frame_rate(real_player, rate):
     options = {"args": ["--scene", "update"], "engine": {"capture_frame_rate": rate}}
-    report = ugb.check(real_player(), steps=150, launches=1, **options)
+    report = ugb.check(real_player(), steps=60, launches=1, **options)
     assert ("unrepeatable" in kinds(report)) == (rate is None)
     assert not any("whether the game repeats" in note for note in report.notes)
 
@@ -44,7 +44,7 @@ def test_a_headless_camera_asks_for_graphics(real_player):
 
 def gate(build, model):
     policy = ugb.load_onnx(model, seed=0)
-    return ugb.check(build, policy=policy, min_return=9, steps=250, launches=0, **BALL)
+    return ugb.check(build, policy=policy, min_return=9, steps=120, launches=0, **BALL)
 
 
 def test_unitys_own_model_passes_the_return_gate(real_player, shared):

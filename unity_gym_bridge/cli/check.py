@@ -84,7 +84,8 @@ def check_command(
     try:
         with redirect_stdout(sys.stderr):  # a policy may print
             choice = PolicyChoice(policy, behavior, deterministic)
-            checkup.play(choice.load)
+            with choice.playing():
+                checkup.play(choice.load)
             if not checkup.broke_off:
                 choice.require_played(list(checkup.behaviors))
             checkup.replay()
@@ -127,7 +128,7 @@ def _show_report(build: str, report: CheckReport) -> None:
 def _say_wrapped(text: str, indent: str = "", style: str = "") -> None:
     """Wrap the prose, but no path, flag, or indented line from a log."""
     width = max(min(stdout.width, 100) - len(indent), 20)
-    for line in text.splitlines():
+    for line in text.split("\n"):
         parts = textwrap.wrap(line, width, break_long_words=False, break_on_hyphens=False)
         for part in [line] if line.startswith(" ") else parts:
             say(indent + part, style)

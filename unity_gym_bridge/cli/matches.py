@@ -65,9 +65,13 @@ class Matches:
         return scores
 
 
+def team_of(behavior: str) -> str:
+    return behavior.partition("?team=")[2]
+
+
 def _rivals(behaviors: list[str]) -> list[tuple[str, str]]:
     """Of exactly two teams, the behaviors that share a name or, if none do, all pairs."""
-    teams = {name: name.partition("?team=")[2] for name in behaviors}
+    teams = {name: team_of(name) for name in behaviors}
     if len(set(teams.values())) != 2:
         return []
     in_order = sorted(behaviors, key=lambda name: (teams[name], name))

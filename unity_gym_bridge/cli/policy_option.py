@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -111,6 +112,16 @@ class PolicyChoice:
         """A model that draws as the policy under this key of `sources` does."""
         place = sorted(self.sources).index(name)
         return load_onnx(path, deterministic=self.deterministic, seed=seed + place)
+
+    @contextmanager
+    def playing(self) -> Iterator[None]:
+        """Within this, a function that returns something other than actions gives a plain error."""
+        try:
+            yield
+        except TypeError as error:
+            if not self._functions:
+                raise
+            raise ValueError(str(error)) from error
 
     def key_for(self, behavior: str) -> str | None:
         """The key of `sources` that plays a behavior. A full name wins over one for every team."""

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from unity_gym_bridge.cli.matches import team_of
 from unity_gym_bridge.cli.policy_option import PolicyChoice
 from unity_gym_bridge.cli.run_report import number, print_json
 from unity_gym_bridge.cli.terminal import counted, notify, say, show_table
@@ -67,7 +68,8 @@ class Ranking:
         """Rank and report. Whatever stops it, what was ranked by then is reported."""
         report = self._print_json if as_json else self._show
         try:
-            self._play_all()
+            with self._choice.playing():
+                self._play_all()
         except BaseException as error:
             if self._results or isinstance(error, KeyboardInterrupt):
                 report()
@@ -128,7 +130,7 @@ class Ranking:
             )
             choice.require_played(pool.behaviors)
             played = self._played(pool)
-        if not self._behaviors and len({name.partition("?team=")[2] for name in played}) > 1:
+        if not self._behaviors and len(set(map(team_of, played))) > 1:
             notify(
                 "Warning: each checkpoint plays against itself, which says little of its strength. "
                 f"Give it a fixed opponent, as in --policy '{played[-1]}=opponent.onnx'."

@@ -11,7 +11,7 @@ from typing_extensions import Self
 from unity_gym_bridge.core.actions import Actions, best_allowed
 from unity_gym_bridge.core.arguments import check_choice, check_flag
 from unity_gym_bridge.core.arrays import Array
-from unity_gym_bridge.core.errors import warn
+from unity_gym_bridge.core.errors import GameError, warn
 from unity_gym_bridge.envs.members import ViewMembers
 from unity_gym_bridge.envs.policies import Policies, PolicyRunner
 from unity_gym_bridge.envs.spaces import BehaviorSpaces
@@ -236,6 +236,11 @@ def layers(env: Any) -> list[Any]:
 def advise_on_padding(view: View, fix: str | None) -> None:
     """Name an adapter's own fix in the warning about padded steps, or with None silence it."""
     view._padding_fix = fix
+
+
+def logged_exceptions(view: View) -> Mapping[Any, GameError]:
+    """One error for each kind of exception in the game's log. It grows until the view closes."""
+    return view._engine.game.notices.game_errors
 
 
 def reset_parameters(options: Mapping[str, Any] | None) -> Parameters | None:

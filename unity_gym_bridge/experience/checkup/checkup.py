@@ -6,7 +6,7 @@ import math
 import numbers
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from typing_extensions import Unpack
@@ -24,9 +24,10 @@ from unity_gym_bridge.core.errors import (
 from unity_gym_bridge.core.progress import progress_bar
 from unity_gym_bridge.envs.policies import Policies, PolicyRunner
 from unity_gym_bridge.envs.pool import UnityPoolEnv, make_pool
+from unity_gym_bridge.envs.view import logged_exceptions
 from unity_gym_bridge.experience.actor import THE_REST, Actor
 from unity_gym_bridge.experience.checkup.findings import Remarks, judge, judge_return, judge_spec
-from unity_gym_bridge.experience.checkup.replays import Replays
+from unity_gym_bridge.experience.checkup.replays import NOT_REPLAYED, Replays
 from unity_gym_bridge.experience.checkup.report import FAILING_KINDS, CheckReport, Finding
 from unity_gym_bridge.experience.checkup.streams import BehaviorStream
 from unity_gym_bridge.experience.repeats import Run
@@ -38,7 +39,7 @@ STEPS, SECONDS, LAUNCHES = 3000, 45.0, 12
 _TIMEOUT = 30.0  # so that even a game that freezes is reported within a minute
 _PLAYING_SHARE = 0.45  # of the time; the replays get the rest
 _REPLAYED_SHARE = 1 / 3  # of the steps
-_REPLAYED_ACTION_VALUES = 4_000_000
+_REPLAYED_BYTES, _BYTES_A_STEP = 32_000_000, 700  # the latter beside its actions
 _GAME_FAILURES = (GameError, NonFiniteError, PlayerExitedError, PlayerTimeoutError, ProtocolError)
 
 
@@ -120,8 +121,9 @@ class Checkup:
         self._has_policy: Callable[[str], bool] = lambda name: False
         self._launch_seconds = self._deadline = 0.0
         self._remarks: list[Finding | str] = []
-        self._exceptions: dict[Any, GameError] = {}
+        self._exceptions: Mapping[Any, GameError] = {}
         self._run: Run | None = None
+        self._replays: Replays | None = None
         self._played, self._finished, self.broke_off = 0, False, False
 
     def play(self, policy_for_seed: Callable[[int], Policies]) -> None:
@@ -134,7 +136,7 @@ class Checkup:
             try:
                 with make_pool(self._build, group_reward="separate", **self._options) as pool:
                     playing_from = time.monotonic()
-                    self._exceptions = pool._engine.game.notices.game_errors
+                    self._exceptions = logged_exceptions(pool)
                     self._play(pool, policy_for_seed(pool.unity_seed))
                     playing_to = time.monotonic()
             except _GAME_FAILURES as error:
@@ -143,15 +145,14 @@ class Checkup:
         self._deadline = playing_from + self._seconds
 
     def replay(self) -> None:
-        skipped = "Not checked: whether the game repeats, and dead actions."
         if self.broke_off or not self._run:
-            self._remarks.append(f"{skipped} The first run broke off.")
+            self._remarks.append(f"{NOT_REPLAYED} The first run broke off.")
         elif self._exceptions:  # which would make working actions look dead
-            self._remarks.append(f"{skipped} Fix the game's exceptions first.")
+            self._remarks.append(f"{NOT_REPLAYED} Fix the game's exceptions first.")
         elif not can_relaunch(self._build):
-            self._remarks.append(f"{skipped} That takes a build that can be launched again.")
+            self._remarks.append(f"{NOT_REPLAYED} That takes a build that can be launched again.")
         else:
-            replays = Replays(
+            self._replays = Replays(
                 self._build,
                 self._run,
                 self._options,
@@ -159,8 +160,7 @@ class Checkup:
                 deadline=self._deadline,
                 launch_seconds=self._launch_seconds,
             )
-            for remark in replays.judge(list(self.behaviors.values())):
-                self._remarks.append(remark)  # one by one, to outlast an interruption
+            self._replays.play(list(self.behaviors.values()))
         self._finished = True
 
     def _play(self, pool: UnityPoolEnv, policy: Policies) -> None:
@@ -171,7 +171,7 @@ class Checkup:
         will_replay = self._launches and can_relaunch(self._build)
         share = _PLAYING_SHARE if will_replay else 1
         deadline = time.monotonic() + share * self._seconds
-        act, room = Actor(pool, policy), _REPLAYED_ACTION_VALUES
+        act, room = Actor(pool, policy), _REPLAYED_BYTES
         with progress_bar("Playing", self._steps) as show:
             while True:
                 try:
@@ -190,7 +190,8 @@ class Checkup:
                     actions = act(received)
                     if room > 0 and self._played < _REPLAYED_SHARE * self._steps:
                         self._run.add(pool, received, actions)
-                        room -= sum(a.size for own in self._run.actions[-1].values() for a in own)
+                        kept = self._run.actions[-1].values()
+                        room -= _BYTES_A_STEP + sum(a.nbytes for own in kept for a in own)
                     pool.send(actions)
                 except ValueError:
                     if not any(behavior.sent_nonfinite for behavior in self.behaviors.values()):
@@ -209,7 +210,11 @@ class Checkup:
         self._remarks.append(Finding("game_error", None, message))
 
     def report(self) -> CheckReport:
-        remarks = [*self._judge(), *self._remarks]
+        remarks = [
+            *self._judge(),
+            *self._remarks,
+            *(self._replays.judge() if self._replays else ()),
+        ]
         findings = [remark for remark in remarks if isinstance(remark, Finding)]
         findings.sort(key=lambda finding: finding.kind not in FAILING_KINDS)
         failed = any(self._strict or finding.kind in FAILING_KINDS for finding in findings)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from itertools import groupby
+from itertools import groupby, zip_longest
 
 import numpy as np
 
 from unity_gym_bridge.core.arrays import BoolArray
 from unity_gym_bridge.core.scene_spec import SceneSpec
-from unity_gym_bridge.core.specs import may_be_camera
+from unity_gym_bridge.core.specs import BehaviorSpec, SensorSpec, may_be_camera
 from unity_gym_bridge.experience.checkup.report import Finding
 from unity_gym_bridge.experience.checkup.streams import BehaviorStream, SensorStream
 
@@ -22,7 +21,6 @@ ENOUGH_CHANGES = 20  # before two values are said always to be equal
 LARGE_VALUE = 100
 LARGE_RETURN, SMALL_RETURN = 200, 0.01
 _LISTED = 8
-_RAYS = re.compile(r"Ray|(?<![A-Za-z])ray")
 
 
 def judge(behavior: BehaviorStream, *, headless: bool) -> Remarks:
@@ -34,7 +32,7 @@ def judge(behavior: BehaviorStream, *, headless: bool) -> Remarks:
     yield from _reward_scale(behavior)
     if behavior.decisions < ENOUGH_DECISIONS * np.clip(behavior.agents, 1, 4):
         yield (
-            f"{behavior.name} took only {behavior.decisions:,} decisions, too few to check for "
+            f"{behavior.label} took only {behavior.decisions:,} decisions, too few to check for "
             "constant or duplicate values, rewards and episode ends. Raise --steps or --seconds."
         )
         return
@@ -64,10 +62,10 @@ def _indices(sensor: SensorStream, which: BoolArray) -> tuple[int, ...]:
 def _label(sensor: SensorStream, indices: Iterable[int] | None) -> str:
     """Such as "position[0-2, 5]"."""
     if indices is None:
-        return sensor.key
+        return sensor.label
     runs = [[i for _, i in run] for _, run in groupby(enumerate(indices), lambda p: p[1] - p[0])]
     spans = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
-    return f"{sensor.key}[{':, ' if sensor.is_table else ''}{listed(spans, ', ')}]"
+    return f"{sensor.label}[{':, ' if sensor.is_table else ''}{listed(spans, ', ')}]"
 
 
 def listed(items: list[str], separator: str) -> str:
@@ -101,33 +99,52 @@ def _blank_camera(behavior: BehaviorStream, sensor: SensorStream, headless: bool
         else "The agent is blind. Check the sensor's Camera, its culling mask and clipping planes, "
         "and that this is not a server build."
     )
-    message = f"{sensor.key} showed one flat color in every frame. {cure}"
+    message = f"{sensor.label} showed one flat color in every frame. {cure}"
     return Finding("blank_camera", behavior.name, message, sensor.key)
 
 
 def _constants(behavior: BehaviorStream, sensor: SensorStream) -> Remarks:
     during = f"in {behavior.decisions:,} decisions"
     constant = (sensor.low == sensor.high) & ~sensor.nonfinite
-    is_rays = bool(_RAYS.search(sensor.spec.name))
+    # Copies of an area give each agent its own value, even from a sensor that reads nothing live.
+    frozen = (sensor.changes == 0) & ~(constant | sensor.nonfinite)
+    if sensor.spec.goal or behavior.decisions < ENOUGH_DECISIONS * behavior.agents:
+        frozen[:] = False
+    elif not sensor.is_image:
+        frozen &= ~sensor.binary  # a role or team
+    cure = (
+        "Check its detectable tags, layer mask and reach"
+        if sensor.is_rays or sensor.is_image
+        else "Check that CollectObservations reads live values"
+    )
+    if may_be_camera(sensor.spec):
+        cure = "Check that a camera follows the agent and is redrawn, or a grid's tags and layers"
     if not sensor.rows:
         message = (
-            f"{sensor.key} was empty {during}, so it tells the agent nothing. Check that the game "
-            "fills it, as with AppendObservation."
+            f"{sensor.label} was empty {during}, so it tells the agent nothing. Check that the "
+            "game fills it, as with AppendObservation."
         )
         yield Finding("constant", behavior.name, message, sensor.key)
-    elif not sensor.varies if sensor.is_image else constant.all():
-        cure = (
-            "Check its detectable tags, layer mask and reach"
-            if is_rays or sensor.is_image
-            else "Check that CollectObservations reads live values"
-        )
+    elif not sensor.varies:
         text = f"never changed {during}, so this sensor tells the agent nothing. {cure}."
         yield _about("constant", behavior, sensor, constant, text)
-    elif not (sensor.is_image or is_rays):  # most rays never meet most tags
+    elif frozen.any() and not sensor.changes.any():
+        text = (
+            f"differed between agents, but never changed for any of them {during}. {cure}, unless "
+            "it is meant only to tell agents apart."
+        )
+        yield _about("constant", behavior, sensor, frozen | constant, text)
+    elif not (sensor.is_image or sensor.is_rays):  # most rays never meet most tags
+        if frozen.any():
+            yield (
+                f"{behavior.label}: {_label(sensor, _indices(sensor, frozen))} differed between "
+                f"agents, but never changed for any of them {during}. That suits a fixed trait, "
+                "but not a value that should be live."
+            )
         unused = constant & _among_flags(sensor, constant)
         if unused.any():
             yield (
-                f"{behavior.name}: {_label(sensor, _indices(sensor, unused))} never changed "
+                f"{behavior.label}: {_label(sensor, _indices(sensor, unused))} never changed "
                 f"{during}, which is normal for one-hot values."
             )
         if (stuck := constant & ~unused).any():
@@ -156,7 +173,7 @@ def _duplicates(behavior: BehaviorStream) -> Remarks:
                 alike[sensor.spec.shape, sensor.checksum].append((sensor, None))
             continue
         lively = (sensor.changes >= ENOUGH_CHANGES) & ~sensor.nonfinite
-        if _RAYS.search(sensor.spec.name):  # neighboring rays often meet the same tag
+        if sensor.is_rays:  # neighboring rays often meet the same tag
             lively &= ~sensor.binary
         for column in np.flatnonzero(lively).tolist():
             alike[int(sensor.hashes[column])].append((sensor, sensor.offset + column))
@@ -212,7 +229,7 @@ def _silence(behavior: BehaviorStream) -> Remarks:
         return
     seen = f"No episode ended, and the longest has lasted {behavior.tally.longest:,} decisions."
     if behavior.tally.longest < ENOUGH_DECISIONS:
-        yield f"{behavior.name}: {seen} That is too short to judge. Raise --steps or --seconds."
+        yield f"{behavior.label}: {seen} That is too short to judge. Raise --steps or --seconds."
     else:
         message = (
             f"{seen} An agent that is stuck never starts afresh. Set the agent's Max Step or call "
@@ -245,7 +262,7 @@ def judge_spec(behaviors: Mapping[str, BehaviorStream], spec: SceneSpec, steps: 
         elif name not in behaviors:
             seen = f"The spec has this behavior, but it did not appear in {steps:,} steps."
         elif (own := behaviors[name]).spec != spec.behaviors[name]:
-            seen = f"The build has {own.spec}, but the spec has {spec.behaviors[name]}."
+            seen = listed(list(_differences(own.spec, spec.behaviors[name])), " ")
         elif own.agents != spec.agents[name] and name not in spec.uneven:
             # Where agents come and go, their number depends on the run.
             seen = f"The build has {own.agents:,} agents, but the spec has {spec.agents[name]:,}."
@@ -256,3 +273,19 @@ def judge_spec(behaviors: Mapping[str, BehaviorStream], spec: SceneSpec, steps: 
             "write the spec again with `ugb inspect --json`."
         )
         yield Finding("spec_mismatch", name, message)
+
+
+def _differences(built: BehaviorSpec, wanted: BehaviorSpec) -> Iterator[str]:
+    for place, pair in enumerate(zip_longest(built.sensors, wanted.sensors)):
+        if pair[0] != pair[1]:
+            yield "Sensor {} is {} in the build, but {} in the spec.".format(
+                place, *map(_described, pair)
+            )
+    if built.actions != wanted.actions:
+        yield f"The build's actions are {built.actions}, but the spec's are {wanted.actions}."
+
+
+def _described(sensor: SensorSpec | None) -> str:
+    if sensor is None:
+        return "missing"
+    return f"{sensor}{' as a goal' * sensor.goal}{' as a buffer' * sensor.variable_length}"

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from unity_gym_bridge.core.actions import Actions, best_allowed
-from unity_gym_bridge.core.errors import UnityError
+from unity_gym_bridge.core.errors import PlayerExitedError, UnityError
 from unity_gym_bridge.core.progress import progress_bar
+from unity_gym_bridge.core.text import printable
 from unity_gym_bridge.envs.pool import Decisions
 from unity_gym_bridge.experience.checkup.findings import ENOUGH_CHANGES, Remarks, is_blank, listed
 from unity_gym_bridge.experience.checkup.report import Finding
@@ -20,6 +21,9 @@ from unity_gym_bridge.experience.checkup.streams import BehaviorStream
 from unity_gym_bridge.experience.repeats import Change, Comparison, Run, replay
 from unity_gym_bridge.runtime.builds import BuildLike
 from unity_gym_bridge.runtime.options import Settings
+
+NOT_REPLAYED = "Not checked: whether the game repeats, and dead actions."
+_OUT_OF_TIME = "Time ran out: raise --seconds."
 
 
 class _OtherAction:
@@ -85,8 +89,12 @@ class Replays:
     ) -> None:
         self._build, self._run, self._options = build, run, options
         self._launches, self._deadline, self._launch_seconds = launches, deadline, launch_seconds
+        self._steps = 0  # how many the game has been seen to repeat
+        self._remarks: list[Finding | str] = []
+        self._dead: dict[str, list[_OtherAction]] = defaultdict(list)
+        self._unchecked: dict[tuple[str, str], list[str]] = defaultdict(list)
 
-    def judge(self, behaviors: Sequence[BehaviorStream]) -> Remarks:
+    def play(self, behaviors: Sequence[BehaviorStream]) -> None:
         each = [
             [_OtherAction(behavior, index) for index in range(_count_actions(behavior))]
             for behavior in behaviors
@@ -94,68 +102,76 @@ class Replays:
         # In turns, so that a behavior with many actions does not use up every launch.
         actions = [action for turn in zip_longest(*each) for action in turn if action]
         with progress_bar("Replaying", min(1 + len(actions), self._launches)) as show:
-            if obstacle := self._obstacle():
-                yield f"Not checked: whether the game repeats, and dead actions. {obstacle}"
-                return
-            try:
-                # A dead action takes as long as this again, so leave time for a few.
-                same = self._replay(_Dawdle(), len(self._run), share=0.25)
-            except UnityError as error:
-                yield f"Not checked: whether the game repeats, and dead actions. {error}"
-                return
-            if same.differs:
-                yield self._unrepeatable(same.equal_steps)
-                yield "Not checked: dead actions, which show only in a game that repeats."
-                return
-            unchecked: dict[tuple[str, str], list[str]] = defaultdict(list)
-            for done, action in enumerate(actions, 1):
-                show(done)
-                verdict = self._obstacle() or self._try(action, same.equal_steps)
-                if isinstance(verdict, str):
-                    unchecked[action.behavior.name, verdict].append(str(action))
-                elif verdict is not None:
-                    yield verdict
-        for (name, reason), names in unchecked.items():
-            yield f"Not checked: {listed(names, ', ')} of {name}. {reason}"
+            # A dead action takes as long as this again, so leave time for a few.
+            same = self._replay(_Dawdle(), len(self._run), share=0.25)
+            if isinstance(same, str):
+                self._remarks.append(f"{NOT_REPLAYED} {same}")
+            elif same.differs:
+                self._remarks.append(self._unrepeatable(same.equal_steps))
+                self._remarks.append("Not checked: dead actions, as the game does not repeat.")
+            else:
+                self._steps = same.equal_steps
+                for done, action in enumerate(actions, 1):
+                    show(done)
+                    self._try(action)
 
-    def _obstacle(self) -> str | None:
+    def judge(self) -> Remarks:
+        """What the replays have shown so far, with each behavior's actions together."""
+        yield from self._remarks
+        for name, actions in self._dead.items():
+            it = "it" if len(actions) == 1 else "them"
+            message = (
+                f"Changing {listed(list(map(str, actions)), ' or ')} in "
+                f"{min(action.changed for action in actions):,} decisions changed no observation, "
+                f"reward or episode in {self._steps:,} steps. Exploring {it} wastes training. "
+                f"Unless the effect comes only later in the game, use {it} in OnActionReceived "
+                f"and observe the effect, or remove {it}."
+            )
+            yield Finding("dead_action", name, message, indices=tuple(a.index for a in actions))
+        for (name, reason), names in self._unchecked.items():
+            yield f"Not checked: {listed(names, ', ')} of {printable(name)}. {reason}"
+
+    def _replay(self, change: Change, steps: int, share: float = 1.0) -> Comparison | str:
+        """The outcome, or the reason why there is none."""
+        spare = self._deadline - time.monotonic() - self._launch_seconds
         if self._launches <= 0:
             return "Each takes a launch: raise --launches."
-        if self._deadline - time.monotonic() < 1.5 * self._launch_seconds:
-            return "Time ran out: raise --seconds."
-        return None
-
-    def _replay(self, change: Change, steps: int, share: float = 1.0) -> Comparison:
+        if spare < 0.5 * self._launch_seconds:
+            return _OUT_OF_TIME
         self._launches -= 1
-        spare = self._deadline - time.monotonic() - self._launch_seconds
         seconds = self._launch_seconds + share * spare
-        return replay(
-            self._build, self._run, steps=steps, seconds=seconds, change=change, **self._options
-        )
-
-    def _try(self, action: _OtherAction, steps: int) -> Finding | str | None:
-        """A finding if the action is dead, None if it is not, or the reason for not knowing."""
         try:
-            outcome = self._replay(action, steps)
+            return replay(
+                self._build, self._run, steps=steps, seconds=seconds, change=change, **self._options
+            )
+        except PlayerExitedError as error:
+            if not self._remarks:
+                other = f" with {change} changed" if isinstance(change, _OtherAction) else ""
+                message = f"A replay{other} broke off, as training would. {error}"
+                self._remarks.append(Finding("game_error", None, message))
+            return "The replay broke off."
         except UnityError as error:
             return f"The replay failed. {error}"
-        behavior = action.behavior
-        if outcome.differs:
-            return None
-        if outcome.equal_steps < steps:
-            return "Time ran out: raise --seconds."
-        if any(map(is_blank, behavior.sensors)):
-            return "The effect may show only in the camera, which is blank."
-        if action.changed < ENOUGH_CHANGES:
-            return f"In {steps:,} steps there was seldom or never another allowed choice."
-        if behavior.first_end >= steps:
-            return f"No effect showed in {steps:,} steps, but no episode ended in those either."
-        message = (
-            f"Changing {action} in {action.changed:,} decisions changed no observation, reward or "
-            f"episode in {steps:,} steps. Exploring it wastes training. Unless it matters only "
-            "later in the game, use it in OnActionReceived and observe its effect, or remove it."
-        )
-        return Finding("dead_action", behavior.name, message, indices=(action.index,))
+
+    def _try(self, action: _OtherAction) -> None:
+        behavior, steps = action.behavior, self._steps
+        outcome = self._replay(action, steps)
+        if isinstance(outcome, str):
+            doubt = outcome
+        elif outcome.differs:
+            return
+        elif outcome.equal_steps < steps:
+            doubt = _OUT_OF_TIME
+        elif any(map(is_blank, behavior.sensors)):
+            doubt = "The effect may show only in the camera, which is blank."
+        elif action.changed < ENOUGH_CHANGES:
+            doubt = f"In {steps:,} steps there was seldom or never another allowed choice."
+        elif behavior.first_end >= steps:
+            doubt = f"No effect showed in {steps:,} steps, but no episode ended in those either."
+        else:
+            self._dead[behavior.name].append(action)
+            return
+        self._unchecked[behavior.name, doubt].append(str(action))
 
     def _unrepeatable(self, step: int) -> Finding:
         hint = ""

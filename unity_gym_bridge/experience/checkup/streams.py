@@ -10,6 +10,7 @@ import numpy as np
 
 from unity_gym_bridge.core.arrays import Array, IntArray
 from unity_gym_bridge.core.specs import BehaviorSpec, SensorSpec
+from unity_gym_bridge.core.text import printable
 from unity_gym_bridge.envs.pool import PoolStep
 from unity_gym_bridge.envs.spaces import BehaviorSpaces
 from unity_gym_bridge.envs.tally import EpisodeTally
@@ -56,6 +57,7 @@ class SensorStream:
     All of an image's values share one range.
 
     Attributes:
+        label: Its key, as messages show it.
         offset: The index in the sensor of the first column.
         rows: How many rows have been counted.
         low: Each column's least finite value, or infinity. `high` is its greatest.
@@ -64,12 +66,11 @@ class SensorStream:
         changes: How often each differed from the same agent's last observation.
         hashes: Equal for columns that have always been equal, also in the behavior's other sensors.
         flat: Whether every frame of an image was of one color.
-        varies: Whether any two frames of an image differed.
         checksum: Of all its frames.
     """
 
     def __init__(self, key: str, spec: SensorSpec) -> None:
-        self.key, self.spec = key, spec
+        self.key, self.label, self.spec = key, printable(key), spec
         self.is_image, self.is_table = len(spec.shape) == 3, len(spec.shape) == 2
         width = spec.shape[-1]
         stacked = re.match(r"StackingSensor_size([1-9]\d*)_", spec.name)
@@ -79,16 +80,47 @@ class SensorStream:
         self.low, self.high = np.full(width, np.inf), np.full(width, -np.inf)
         self.nonfinite, self.binary = np.zeros(width, bool), np.ones(width, bool)
         self.changes, self.hashes = np.zeros(width, np.int64), np.zeros(width, np.uint64)
-        self.flat, self.varies, self.checksum = self.is_image, False, 0
-        self._first_frame: Array | None = None
+        self.flat, self.checksum = self.is_image, 0
+        self._last_frames: dict[int, int] = {}  # a checksum for each slot
         self._last, self._known = np.zeros((0, width), np.float32), np.zeros(0, bool)
         self._sample = _Sample(width if width <= _SHOWN_APART and not self.is_image else 1)
         # Every vector sensor draws the same weights, so their hashes can be compared.
         self._weights = np.random.default_rng(zlib.crc32(key.encode()) if self.is_table else 0)
 
+    @property
+    def varies(self) -> bool:
+        """Whether any two observations differed, be it those of two agents."""
+        if self.changes.any() or self.nonfinite.any():
+            return True
+        if self.is_image:
+            return len(set(self._last_frames.values())) > 1
+        return bool((self.low != self.high).any())
+
+    @property
+    def is_rays(self) -> bool:
+        """By its name, or by its values, since users rename sensors and old builds name none."""
+        if re.search(r"Ray|(?<![A-Za-z])ray", self.spec.name):
+            return True
+        width = len(self.low) if len(self.spec.shape) == 1 else 0
+        if not ((self.low >= 0) & (self.high <= 1)).all():
+            return False
+        return any(width % size == 0 and self._fits_rays(size) for size in range(2, width // 3 + 1))
+
+    def _fits_rays(self, size: int) -> bool:
+        """Unity's ray is a flag for each tag, a flag for a miss, and a distance, 1 at a miss."""
+        low, high, binary = (a.reshape(-1, size) for a in (self.low, self.high, self.binary))
+        return bool(
+            binary[:, :-1].all()
+            and high[:, -2].any()
+            and not (binary.all() and self.varies)  # which is a one-hot vector
+            and (high[:, -1] >= high[:, -2]).all()
+            and (low[:, -1] >= low[:, -2]).all()
+            and not high[low[:, -2] == 1, :-2].any()
+        )
+
     def add(self, obs: Array, slots: IntArray) -> None:
         if self.is_image:
-            self._add_frames(obs)
+            self._add_frames(obs, slots)
             return
         rows = obs.reshape(-1, obs.shape[-1])[:, self.offset :] + np.float32(0)  # -0 becomes 0
         if self.is_table:
@@ -107,12 +139,12 @@ class SensorStream:
         self.changes += (rows != self._last[slots])[self._known[slots]].sum(axis=0)
         self._last[slots], self._known[slots] = rows, True
 
-    def _add_frames(self, frames: Array) -> None:
-        if self._first_frame is None:
-            self._first_frame = frames[0].copy()
+    def _add_frames(self, frames: Array, slots: IntArray) -> None:
         self.flat = self.flat and bool((frames == frames[:, :1, :1]).all())
-        self.varies = self.varies or bool((frames != self._first_frame).any())
-        self.checksum = zlib.crc32(frames.tobytes(), self.checksum)
+        for slot, frame in zip(slots.tolist(), frames, strict=True):
+            checksum = zlib.crc32(frame.tobytes())
+            self.changes += self._last_frames.get(slot, checksum) != checksum
+            self._last_frames[slot], self.checksum = checksum, hash((self.checksum, checksum))
         self._add_extremes(frames.reshape(-1, 1))
 
     def _add_extremes(self, rows: Array) -> None:
@@ -148,8 +180,8 @@ class BehaviorStream:
     """
 
     def __init__(self, name: str, spec: BehaviorSpec) -> None:
-        self.name, self.spec, self._spaces = name, spec, BehaviorSpaces(spec)
-        places = self._spaces.sensor_indices
+        self.name, self.label, self.spec = name, printable(name), spec
+        places = BehaviorSpaces(spec).sensor_indices
         self.sensors = [SensorStream(key, spec.sensors[index]) for key, index in places.items()]
         self.agents = self.decisions = self.episodes = 0
         self.first_end, self.nonfinite_reward = math.inf, False
