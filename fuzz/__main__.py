@@ -21,6 +21,8 @@ corpus = folder / "corpus"
 corpus.mkdir(parents=True, exist_ok=True)
 for number, seed in enumerate(targets.seeds(target)):
     (corpus / f"seed-{number}").write_bytes(seed)
+# imagecodecs drops a reference to None with each error, which would soon end Python before 3.12.
+spare_references = [None] * 10**7
 defaults = ["-max_total_time=300", "-rss_limit_mb=1024", "-timeout=20", "-print_final_stats=1"]
 atheris.Setup(
     [program, f"-artifact_prefix={folder}/", *defaults, *flags, str(corpus)],

@@ -16,6 +16,7 @@ an episode.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -173,9 +174,10 @@ class AgentSanitizer:
             slots[rows[: len(taken)]] = np.sort(taken)
             vacant[taken] = False
 
-        for group in np.intersect1d(groups[newcomers], self._groups[vacant]):
-            same_group = np.flatnonzero(vacant & (self._groups == group))
-            seat(newcomers[groups[newcomers] == group], same_group)
+        vacancies = _by_group(np.flatnonzero(vacant), self._groups)
+        for group, rows in _by_group(newcomers, groups).items():
+            if group in vacancies:
+                seat(np.array(rows), np.array(vacancies[group]))
         seat(newcomers[slots[newcomers] < 0], np.flatnonzero(vacant))
 
         unseated = newcomers[slots[newcomers] < 0]
@@ -187,6 +189,13 @@ class AgentSanitizer:
         self._ids[slots[newcomers]] = ids[newcomers]
         self._slots_by_id = self._ids.argsort()
         self._sorted_ids = self._ids[self._slots_by_id]
+
+
+def _by_group(indices: IntArray, groups: IntArray) -> dict[int, list[int]]:
+    found = defaultdict(list)
+    for index, group in zip(indices.tolist(), groups[indices].tolist(), strict=True):
+        found[group].append(index)
+    return found
 
 
 def _refuse_repeats(ids: IntArray) -> None:

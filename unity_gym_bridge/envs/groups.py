@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from typing import Any
 
 import numpy as np
@@ -301,16 +301,22 @@ class _Places:
     def strays(self, batch: Batch, rows: IntArray) -> BoolArray:
         """Which records name another group than their row's, once late ids are taken over."""
         ids, named = batch.group_id, batch.group_id != 0
-        own = self.group_ids[batch.player * self._groups :][: self._groups]
-        for row in set(rows[named & (self.group_ids[rows] == 0)].tolist()):
-            group, *more = set(ids[named & (rows == row)].tolist())
-            if not more and group not in own:
-                self.group_ids[row] = group
+        if (late := named & (self.group_ids[rows] == 0)).any():
+            own = set(self.group_ids[batch.player * self._groups :][: self._groups].tolist())
+            claims = defaultdict(set)
+            for row, group in zip(rows[late].tolist(), ids[late].tolist(), strict=True):
+                claims[row].add(group)
+            for row, (group, *more) in sorted(claims.items()):
+                if not more and group not in own:
+                    self.group_ids[row] = group
+                    own.add(group)
         return np.asarray(named & (ids != self.group_ids[rows]))
 
     def assign(self, batch: Batch, running: BoolArray) -> IntArray:
         """The places of some decisions. A newcomer gets its slot's old place back if it can."""
-        taken, unplaced = running.copy(), []
+        if batch.acted.all():
+            return self.of(batch)
+        taken, unplaced = running.copy(), defaultdict(list)
         newcomers = sorted(
             zip(batch.slots[~batch.acted], batch.group_id[~batch.acted], strict=True)
         )
@@ -320,16 +326,17 @@ class _Places:
             if place // self._members == rows[group] and self.slots[place] == slot:
                 taken[place] = True
             else:
-                unplaced.append((slot, group))
-        for slot, group in unplaced:
-            places = range(rows[group] * self._members, (rows[group] + 1) * self._members)
-            if not (free := [place for place in places if not taken[place]]):
+                unplaced[rows[group]].append(slot)
+        for row, slots in unplaced.items():
+            places = range(row * self._members, (row + 1) * self._members)
+            if len(free := [place for place in places if not taken[place]]) < len(slots):
                 raise SceneMismatchError(
                     f"A group of {self._behavior!r} now has more than {self._members} members. "
                     "Open the env with a larger members=, or with spec=ugb.inspect(build)."
                 )
-            place = min(free, key=lambda place: self.slots[place] >= 0)
-            self._place_of[batch.player, slot], self.slots[place], taken[place] = place, slot, True
+            free.sort(key=lambda place: bool(self.slots[place] >= 0))
+            for slot, place in zip(slots, free, strict=False):
+                self._place_of[batch.player, slot], self.slots[place] = place, slot
         return self.of(batch)
 
     def _rows(self, batch: Batch, groups: list[int], taken: BoolArray) -> dict[int, int]:
@@ -337,8 +344,9 @@ class _Places:
         own = range(batch.player * self._groups, (batch.player + 1) * self._groups)
         rows = {self.group_ids[row]: row for row in own}
         busy = np.asarray(taken.reshape(-1, self._members).any(axis=1))
-        free = [row for row in own if not (busy[row] or self.group_ids[row] in groups)]
-        free.sort(key=lambda row: self.group_ids[row])
+        wanted = set(groups)
+        idle = [row for row in own if not (busy[row] or self.group_ids[row] in wanted)]
+        free = deque(sorted(idle, key=lambda row: self.group_ids[row]))
         for group in groups:
             if group not in rows:
                 if not free:
@@ -346,6 +354,6 @@ class _Places:
                         f"{self._behavior!r} now has more than {self._groups} groups in a player. "
                         "Open the env with a larger groups=, or with spec=ugb.inspect(build)."
                     )
-                rows[group] = free.pop(0)
+                rows[group] = free.popleft()
                 self.group_ids[rows[group]] = group
         return rows

@@ -133,7 +133,7 @@ class UnityRoundsEnv(UnityParallelEnv, ParallelEnv):  # type: ignore[misc]
         shares: dict[int, Array] = defaultdict(lambda: np.zeros(2))
         for (_, asked, group), own in sorted(reports.items()):
             shares[group] += self._groups[group].take(own, ended=not asked)
-        infos = {}
+        infos, restarted = {}, any(batch.restarted for batch in batches)
         for agent, (behavior, slot) in self._places.items():
             share, initial_share = shares[group := self._group_of.get(agent, 0)].tolist()
             if self._adds_group_reward:
@@ -144,6 +144,6 @@ class UnityRoundsEnv(UnityParallelEnv, ParallelEnv):  # type: ignore[misc]
                 "group_id": group,
                 "group_reward": share + initial_share,
                 "initial_reward": initial[agent],
-                "restarted": any(batch.restarted for batch in batches),
+                "restarted": restarted,
             }
         return {agent: self._observe(agent) for agent in infos}, rewards, infos

@@ -110,18 +110,18 @@ class Collector:
         )
         if steps is not None and self._max_length is not None:
             buffers = self._buffers.values()
-            while (
-                sum(map(len, self._ready)) + sum(len(buffer.rewards) for buffer in buffers) < wanted
-            ):
-                self._step()
+            queued = sum(map(len, self._ready))
+            while queued + sum(len(buffer.rewards) for buffer in buffers) < wanted:
+                queued += sum(map(len, self._step()))
             self._ready.extend(buffer.cut() for buffer in buffers if buffer.rewards)
             return [next(self) for _ in range(len(self._ready))]
         # Nothing leaves the queue until all is there, so an error loses nothing.
-        count = found = 0
+        count, found, uncounted = 0, 0, deque(self._ready)
         while found < wanted:
-            while count == len(self._ready):
-                self._step()
-            found += self._ready[count].done if steps is None else len(self._ready[count])
+            while not uncounted:
+                uncounted.extend(self._step())
+            trajectory = uncounted.popleft()
+            found += trajectory.done if steps is None else len(trajectory)
             count += 1
         return [next(self) for _ in range(count)]
 
@@ -210,9 +210,12 @@ class Collector:
                 del self._buffers[key]
         self._asking = [buffer for buffer in self._asking if player not in (None, buffer.player)]
 
-    def _step(self) -> None:
+    def _step(self) -> list[Trajectory]:
+        """Act and receive once. Return the trajectories that this added to the queue."""
         self._act(dict.fromkeys(range(self.pool.players), self.policy))
-        self._ready.extend(trajectory for _, trajectory in self._receive(self._max_length)[1])
+        completed = [trajectory for _, trajectory in self._receive(self._max_length)[1]]
+        self._ready.extend(completed)
+        return completed
 
     def _act(self, policies: Mapping[int, Any]) -> None:
         """Send actions to the players in `policies`, with a call for each policy and behavior."""

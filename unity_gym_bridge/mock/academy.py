@@ -18,7 +18,7 @@ class Academy:
         """Restart every episode, with no terminal entries. Ids and unsent rewards stay."""
         self._ticks_since_reset = 0
         self._scene.on_reset()
-        for lifecycle in self.world.enabled:
+        for lifecycle in tuple(self.world.enabled):
             if lifecycle.enabled:
                 lifecycle.begin_episode()
         self.world.has_reset = True
@@ -39,13 +39,13 @@ class Academy:
         self.world.total_ticks += 1
         for lifecycle in self.world.enabled:
             lifecycle.step_count += 1
-        for lifecycle in self.world.enabled:
+        for lifecycle in tuple(self.world.enabled):
             if lifecycle.wants_decision and lifecycle.enabled:
                 lifecycle.queue_decision()
 
     def act(self) -> None:
         """The second half of a tick."""
-        for lifecycle in self.world.enabled:
+        for lifecycle in tuple(self.world.enabled):
             if lifecycle.enabled:
                 lifecycle.act()
         self._scene.update()

@@ -49,9 +49,9 @@ class World:
         self.channels = channels
         self.ids = itertools.count()
         self.behaviors: dict[str, Behavior] = {}
-        # Tuples, so that hooks can add and remove agents while a loop runs over the old ones.
-        self.existing: tuple[Lifecycle, ...] = ()
-        self.enabled: tuple[Lifecycle, ...] = ()
+        # Ordered sets. Hooks can add and remove agents, so a loop that calls any runs over a copy.
+        self.existing: dict[Lifecycle, None] = {}
+        self.enabled: dict[Lifecycle, None] = {}
         self.total_ticks = 0
         self.has_reset = False
         self.has_entries = False
@@ -111,7 +111,7 @@ class Lifecycle:
         self.enabled, self.ended = True, False
         self.agent_id = self._decided_id = next(self.world.ids)
         self._decided_observations, self._forbidden = None, []
-        self.world.enabled += (self,)
+        self.world.enabled[self] = None
         # For an agent added before the first tick, that tick's reset begins the episode.
         if self.world.total_ticks:
             self.agent.on_episode_begin()
@@ -120,12 +120,12 @@ class Lifecycle:
         if self.enabled:
             self._queue_terminal(interrupted=False)
             self.enabled = False
-            self.world.enabled = tuple(one for one in self.world.enabled if one is not self)
+            self.world.enabled.pop(self, None)
 
     def destroy(self) -> None:
         self.disable()
         self._destroyed = True
-        self.world.existing = tuple(one for one in self.world.existing if one is not self)
+        self.world.existing.pop(self, None)
 
     def begin_episode(self) -> None:
         self.step_count = 0

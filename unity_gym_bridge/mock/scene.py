@@ -132,7 +132,7 @@ class Scene(Configurable):
         if name is None:
             name = f"{agent.behavior or type(agent).__name__}?team={agent.team}"
         agent._lifecycle = Lifecycle(agent, world.behavior(name, agent.spec), world)
-        world.existing += (agent._lifecycle,)
+        world.existing[agent._lifecycle] = None
         agent._lifecycle.enable()
         return agent
 
