@@ -237,7 +237,7 @@ class UnityVectorEnv(VectorView, VectorEnv[Observation, Any, Array]):
     def _send(self, actions: Any) -> None:
         """Check a batch of actions, and pass on those of the rows that ask."""
         table, rows, agents = self._table, self.num_envs, self.agents
-        used = None if np.count_nonzero(table.asking) == rows else np.flatnonzero(table.asking)
+        used = np.flatnonzero(table.asking) if 0 in table.asking.tobytes() else None
         checked = self._own_spaces.decode(actions, (rows,), table.allowed, used)
         answers, start = [], 0
         for player in range(rows // agents):
@@ -245,16 +245,19 @@ class UnityVectorEnv(VectorView, VectorEnv[Observation, Any, Array]):
             if used is not None:
                 slots = slots[table.asking[player * agents : (player + 1) * agents]]
             if len(slots):
-                own = checked.select(slice(start, start := start + len(slots)))
+                part = slice(start, start := start + len(slots))
+                own = checked if rows == agents else checked.select(part)
                 answers.append(Answer(player, self._behavior, slots, own))
         self._engine.send(answers, ignored=rows - start)
 
     def _receive(self, *, stepped: bool = True) -> VectorStep:
         """Lay the engine's next batches out as rows."""
-        batches, table, n = self._engine.recv(Until.DECISION), self._table, self.num_envs
+        # What needs no message comes first, while Unity is still at work.
+        table, n = self._table, self.num_envs
         same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
         reward, terminated, truncated = np.zeros(n), np.zeros(n, np.bool_), np.zeros(n, np.bool_)
-        info, ends, deferred = self._blank_info(), [], []
+        info, ends, deferred = self._blank_info(self._all_rows), [], []
+        batches = self._engine.recv(Until.DECISION)
         if stepped:
             table.asking[:] = False
         for batch in batches:
@@ -283,31 +286,30 @@ class UnityVectorEnv(VectorView, VectorEnv[Observation, Any, Array]):
             ends.append(batch)
             if not same_step:
                 self._held = terminated | truncated
-        info.update(acting=table.asking.copy(), group_id=table.group_id.copy())
-        self._complete(info, table.allowed, self._all_rows)
+        info["acting"][:], info["group_id"][:] = table.asking, table.group_id
+        if table.allowed is not None:
+            info["action_mask"] = self._own_spaces.batch_mask(table.allowed)
         if ends and same_step:
             self._add_final(info, ends, terminated | truncated)
         obs = self._own_spaces.pack([sensor.copy() for sensor in table.obs], (n,))
         self._engine.commit(deferred)
         return obs, reward, terminated, truncated, info
 
-    def _blank_info(self) -> dict[str, Any]:
+    def _blank_info(self, valid: BoolArray) -> dict[str, Any]:
         n = self.num_envs
-        return {
+        info: dict[str, Any] = {
             "acting": np.zeros(n, np.bool_),
             "group_id": np.zeros(n, np.int64),
             "group_reward": np.zeros(n),
             "initial_reward": np.zeros(n),
             "restarted": np.zeros(n, np.bool_),
         }
-
-    def _complete(self, info: dict[str, Any], allowed: Array | None, valid: BoolArray) -> None:
-        if allowed is not None:
-            info["action_mask"] = self._own_spaces.batch_mask(allowed)
-        with_valid_rows(info, valid)
+        if self._table.allowed is not None:
+            info["action_mask"] = None  # for the caller to fill in
+        return with_valid_rows(info, valid)
 
     def _add_final(self, info: dict[str, Any], ends: list[Batch], ended: BoolArray) -> None:
-        final_obs, final = np.full(self.num_envs, None, object), self._blank_info()
+        final_obs, final = np.full(self.num_envs, None, object), self._blank_info(ended)
         final["restarted"] = info["restarted"].copy()
         for batch in ends:
             rows = batch.slots + batch.player * self.agents
@@ -317,8 +319,8 @@ class UnityVectorEnv(VectorView, VectorEnv[Observation, Any, Array]):
             )
             for index, row in enumerate(rows.tolist()):
                 final_obs[row] = self._own_spaces.row(batch.obs, index)
-        allowed = self._table.allowed
-        self._complete(final, None if allowed is None else np.ones_like(allowed), ended)
+        if (allowed := self._table.allowed) is not None:
+            final["action_mask"] = self._own_spaces.batch_mask(np.ones_like(allowed))
         info.update(
             final_obs=final_obs, _final_obs=ended.copy(), final_info=final, _final_info=ended
         )

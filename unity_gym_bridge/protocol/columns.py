@@ -164,8 +164,8 @@ class ColumnDecoder:
                 raise _UnusualError
             rows = [sensor[start : start + per_block] for sensor in obs]
             blocks.append(self._take_observations(columns, len(block), rows))
-            ids.append(_read_ids(columns.id, len(block)))
-            groups.append(_read_ids(columns.group_id, len(block)))
+            ids.append(_as_array(columns.id))
+            groups.append(_as_array(columns.group_id))
 
         done = _read_flags(b"".join([block.done for block in blocks]), n)
         masks = None
@@ -177,9 +177,9 @@ class ColumnDecoder:
             _read_floats(b"".join([block.reward for block in blocks]), n),
             done,
             done & _read_flags(b"".join([block.max_step_reached for block in blocks]), n),
-            np.concatenate(ids),
+            _read_ids(ids, n),
             masks,
-            np.concatenate(groups),
+            _read_ids(groups, n),
             _read_floats(b"".join([block.group_reward for block in blocks]), n),
         )
 
@@ -225,10 +225,13 @@ def _last_values(column: Array, marker: int, n: int) -> Array:
     return values
 
 
-def _read_ids(column: Any, n: int) -> Array:
+def _as_array(column: Any) -> Array:
     # Recent versions of protobuf hand over an array. With the others, a list is the fastest way.
-    values = np.asarray(column if hasattr(column, "__array__") else column[:], np.int64)
-    return _last_values(values, ID_MARKER, n).astype(np.int32)
+    return np.asarray(column if hasattr(column, "__array__") else column[:], np.int64)
+
+
+def _read_ids(blocks: list[Array], n: int) -> Array:
+    return _last_values(np.concatenate(blocks), ID_MARKER, n).astype(np.int32)
 
 
 def _read_floats(column: bytes, n: int) -> Array:

@@ -12,13 +12,13 @@ Unity makes the calls and waits for each answer:
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 from google.protobuf.message import DecodeError, Message
 
 from unity_gym_bridge.core.actions import Actions
-from unity_gym_bridge.core.arrays import BoolArray
 from unity_gym_bridge.core.errors import Notices, PlayerExitedError, ProtocolError
 from unity_gym_bridge.core.limits import DEFAULT_LIMITS, Limits, enforce, values_per_agent
 from unity_gym_bridge.core.specs import BehaviorSpec
@@ -40,7 +40,6 @@ __all__ = ["Connection"]
 
 _OK, _CLOSING = 200, 400
 _STEP, _RESET = 0, 1
-_NO_ENTRIES = np.zeros(0, np.bool_)
 _ADVICE = "Check that the program on this port is a Unity ML-Agents build."
 _Message = TypeVar("_Message", bound=Message)
 _CAPABILITIES = tuple(field.name for field in wire.Capabilities().DESCRIPTOR.fields)
@@ -110,7 +109,7 @@ class Connection:
         self._values_per_agent: dict[str, int] = {}
         self._column_decoders: dict[str, ColumnDecoder | None] = {}
         # The done flags of the message that step() would answer; None if only a reset can follow.
-        self._entries: dict[str, BoolArray] | None = None
+        self._entries: dict[str, bytes] | None = None
 
     def handshake(self, hello: bytes) -> bytes:
         """Read the player's first call and return the answer.
@@ -196,9 +195,9 @@ class Connection:
         pads = self._known_version().terminals_take_actions
         encoded = {}
         for name in sorted({*self._entries, *actions}):
-            done = self._entries.get(name, _NO_ENTRIES)
+            done = self._entries.get(name, b"")
             given = actions.get(name)
-            asking = len(done) - int(np.count_nonzero(done))
+            asking = done.count(0)
             for rows in (0,) if given is None else map(len, given):
                 if rows != asking:
                     raise ValueError(
@@ -208,7 +207,7 @@ class Connection:
             if pads and len(done) > asking:
                 if given is None:
                     given = Actions.zeros(self.behavior_specs[name].actions, 0)
-                given = pad_terminals(given, done)
+                given = pad_terminals(given, np.frombuffer(done, np.bool_))
             # Unity throws at the name of a behavior that it has sent no agents for.
             if given is not None and len(given.continuous):
                 encoded[name] = encode_actions(given)
@@ -252,7 +251,7 @@ class Connection:
         results, entries = {}, {}
         for name, records in batches.items():
             results[name] = result = self._decode(name, records, len(message))
-            entries[name] = result.done.copy()
+            entries[name] = result.done.tobytes()
         self._entries = entries
         return results
 
@@ -313,23 +312,37 @@ class Connection:
         )
 
     def _finish(self, actions: dict[str, bytes], command: int) -> bytes:
-        message = wire.Envelope()
-        message.header.status = _OK
-        rl_input = message.unity_input.rl_input
-        # Without even an empty input, Unity would give later actions to the wrong agents.
-        rl_input.SetInParent()
-        for name in list(actions):
-            rl_input.agent_actions[name] = actions.pop(name)  # frees it before the next copy
-        if command != _STEP:
-            rl_input.command = command
-        if side_channel := self._router.collect(self._known_version()):
-            rl_input.side_channel = side_channel
-        return message.SerializeToString(deterministic=True)
+        side_channel = self._router.collect(self._known_version())
+        if len(actions) == 1 and not side_channel:
+            ((name, records),) = actions.items()
+            return _before_actions(name, len(records)) + records
+        return _answer(actions, command, side_channel)
 
     def _known_version(self) -> Version:
         if self._version is None:
             raise RuntimeError("The player's version is not known yet. Call handshake() first.")
         return self._version
+
+
+def _answer(actions: dict[str, bytes], command: int, side_channel: bytes) -> bytes:
+    message = wire.Envelope()
+    message.header.status = _OK
+    rl_input = message.unity_input.rl_input
+    # Without even an empty input, Unity would give later actions to the wrong agents.
+    rl_input.SetInParent()
+    for name in list(actions):
+        rl_input.agent_actions[name] = actions.pop(name)  # frees it before the next copy
+    if command != _STEP:
+        rl_input.command = command
+    if side_channel:
+        rl_input.side_channel = side_channel
+    return message.SerializeToString(deterministic=True)
+
+
+@lru_cache(maxsize=256)
+def _before_actions(behavior: str, size: int) -> bytes:
+    """All but the end of an answer that holds nothing but `size` bytes of actions."""
+    return _answer({behavior: bytes(size)}, _STEP, b"")[:-size]
 
 
 def _read(target: _Message, data: bytes, message_size: int) -> _Message:

@@ -52,6 +52,10 @@ class Agents:
         self.pending: list[Batch] = []
         self._outstanding: BoolArray = np.zeros(0, np.bool_)
         self._in_order = b""  # the bytes of the slots 0, 1, 2...
+        # The last message's ids, groups and ends, and their slots, if it had only decisions for the
+        # view. The same again would tell the sanitizer nothing new.
+        self._roll_call: tuple[bytes, ...] = ()
+        self._roll_slots = _NO_SLOTS
         # Only a restart needs last observations here, to end the lost episodes with.
         self._last = SlotTable(game, behavior) if game.settings.max_restarts else None
         self._forget_message()
@@ -70,40 +74,14 @@ class Agents:
 
     def receive(self, result: BatchedStepResult, message: int) -> None:
         """Take in this behavior's part of a message."""
-        step = self.sanitizer.sanitize(result)
-        if (n_slots := self.sanitizer.n_slots) > len(self._outstanding):
-            self._grow(n_slots)
-        reward = self._reward(result)
-        batches, of_others, dropped = [], 0.0, 0.0
-        for rows, slots, ended in (
-            (step.terminal_rows, step.terminal_slots, True),
-            (step.decision_rows, step.decision_slots, False),
-        ):
-            if self._controlled < n_slots and len(rows):
-                theirs = slots >= self._controlled
-                of_others += float(reward[rows[theirs]].sum())
-                if not ended and theirs.any():
-                    part = rows[theirs], slots[theirs], ~step.first[theirs]
-                    self._others = self._batch(result, message, reward, *part, ended)
-                rows, slots = rows[~theirs], slots[~theirs]
-            if len(rows):
-                acted = self._outstanding.take(slots)
-                self._outstanding[slots] = False
-                batches.append(self._batch(result, message, reward, rows, slots, acted, ended))
-        if len(step.dropped_rows):
-            dropped = float(reward[step.dropped_rows].sum())
-        transitions, in_transitions, initial = _sums(batches)
-        self.counter.add(
-            transitions=transitions,
-            outstanding=-transitions,
-            reward_received=float(np.add.reduce(reward)),
-            reward_in_transitions=in_transitions,
-            reward_initial=initial,
-            reward_others=of_others,
-            reward_dropped=dropped,
-            terminals_dropped=len(step.dropped_rows),
-        )
-        self._wire_slots, self._first = step.decision_slots, step.first
+        roll_call = result.agent_id.tobytes(), result.group_id.tobytes(), result.done.tobytes()
+        if roll_call == self._roll_call:
+            batches = [self._pair_again(result, message)]
+        else:
+            self._roll_call = ()
+            batches = self._pair(result, message)
+            if len(self._wire_slots) == len(result.done) and self._others is None:
+                self._roll_call, self._roll_slots = roll_call, self._wire_slots
         self.pending += batches
         if batches and batches[-1].truncated is None:
             self._asked, self.unanswered = batches[-1], len(batches[-1].slots)
@@ -150,6 +128,7 @@ class Agents:
 
     def abandon(self) -> None:
         """Stop waiting for what follows the actions so far. It will count as initial reward."""
+        self._roll_call = ()
         count = self.counter.totals["outstanding"]
         self.counter.add(outstanding=-count, abandoned=count)
         self._outstanding[:] = False
@@ -182,6 +161,72 @@ class Agents:
             batch = self._batch(last, message, nothing, np.arange(n), slots, ~cut, ended=True)
             self.pending.append(batch._replace(restarted=True))
         self.sanitizer = AgentSanitizer()
+
+    def _pair(self, result: BatchedStepResult, message: int) -> list[Batch]:
+        """Give the entries slots, and pair those of the view with the actions before them."""
+        step = self.sanitizer.sanitize(result)
+        if (n_slots := self.sanitizer.n_slots) > len(self._outstanding):
+            self._grow(n_slots)
+        reward = self._reward(result)
+        batches, of_others, dropped = [], 0.0, 0.0
+        for rows, slots, ended in (
+            (step.terminal_rows, step.terminal_slots, True),
+            (step.decision_rows, step.decision_slots, False),
+        ):
+            if self._controlled < n_slots and len(rows):
+                theirs = slots >= self._controlled
+                of_others += float(reward[rows[theirs]].sum())
+                if not ended and theirs.any():
+                    part = rows[theirs], slots[theirs], ~step.first[theirs]
+                    self._others = self._batch(result, message, reward, *part, ended)
+                rows, slots = rows[~theirs], slots[~theirs]
+            if len(rows):
+                acted = self._outstanding.take(slots)
+                self._outstanding[slots] = False
+                batches.append(self._batch(result, message, reward, rows, slots, acted, ended))
+        if len(step.dropped_rows):
+            dropped = float(reward[step.dropped_rows].sum())
+        transitions, in_transitions, initial = _sums(batches)
+        self.counter.add(
+            transitions=transitions,
+            outstanding=-transitions,
+            reward_received=float(np.add.reduce(reward)),
+            reward_in_transitions=in_transitions,
+            reward_initial=initial,
+            reward_others=of_others,
+            reward_dropped=dropped,
+            terminals_dropped=len(step.dropped_rows),
+        )
+        self._wire_slots, self._first = step.decision_slots, step.first
+        return batches
+
+    def _pair_again(self, result: BatchedStepResult, message: int) -> Batch:
+        """As `_pair`, for the usual message: all that have just acted ask again, in that order."""
+        slots, reward = self._roll_slots, self._reward(result)
+        n, total = len(slots), float(np.add.reduce(reward))
+        self._outstanding[slots] = False
+        self.counter.add(
+            transitions=n, outstanding=-n, reward_received=total, reward_in_transitions=total
+        )
+        self._wire_slots, self._first = slots, np.zeros(n, np.bool_)
+        return Batch(
+            self._behavior,
+            self._player,
+            message,
+            self.sanitizer.n_slots,
+            self._in_order.startswith(slots.tobytes()),
+            False,
+            result.obs,
+            slots,
+            _allowed(result),
+            ~self._first,
+            reward,
+            np.zeros(n),
+            result.group_reward,
+            result.group_id,
+            result.agent_id,
+            None,
+        )
 
     def _forget_message(self) -> None:
         self._wire_slots, self._first = _NO_SLOTS, _NO_FLAGS
@@ -226,9 +271,7 @@ class Agents:
         def own(column: Array) -> Array:
             return column if len(rows) == len(column) else column.take(rows, 0)
 
-        allowed, reward = None, own(reward)
-        if result.action_mask is not None and not ended:
-            allowed = own(~np.concatenate(result.action_mask, 1)).view(np.int8)
+        allowed, reward = None if ended else _allowed(result), own(reward)
         initial = np.zeros(len(rows))
         if np.count_nonzero(acted) < len(rows):
             reward, initial = np.where(acted, reward, initial), np.where(acted, initial, reward)
@@ -241,7 +284,7 @@ class Agents:
             False,
             list(map(own, result.obs)),
             slots,
-            allowed,
+            None if allowed is None else own(allowed),
             acted,
             reward,
             initial,
@@ -250,6 +293,11 @@ class Agents:
             own(result.agent_id),
             own(result.max_step) if ended else None,
         )
+
+
+def _allowed(result: BatchedStepResult) -> Array | None:
+    masks = result.action_mask
+    return None if masks is None else (~np.concatenate(masks, 1)).view(np.int8)
 
 
 def _sums(batches: list[Batch]) -> tuple[int, float, float]:

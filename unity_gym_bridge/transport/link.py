@@ -11,6 +11,7 @@ from unity_gym_bridge.transport.host import LENGTH, framed
 
 _SEND_SECONDS = 10.0
 _BODY_SECONDS = 0.5
+_HEAP_BYTES = 2**23
 
 
 class Link:
@@ -22,6 +23,9 @@ class Link:
     def __init__(self, end: socket.socket) -> None:
         end.setblocking(False)
         self.socket = end
+        # glibc hands back free memory beyond twice the largest block that it has seen freed, so a
+        # step's buffers would be faulted in anew each time. This block is freed untouched.
+        bytes(_HEAP_BYTES)
         self._header = memoryview(bytearray(LENGTH.size))
         self._body: io.BytesIO | None = None
         self._unsent: list[tuple[memoryview, list[int]]] = []  # Parts, with their writes' sizes.
@@ -38,6 +42,8 @@ class Link:
             self._flush()
         deadline = float("inf") if timeout is None else time.monotonic() + timeout
         if self._body is None:
+            if timeout:  # cheaper than a read that finds nothing
+                wait_for_sockets([self.socket], timeout)
             if not self._fill(self._header, 0, deadline):
                 return None
             # Unlike a bytearray, a BytesIO gives up its contents as bytes without a copy.
@@ -56,7 +62,8 @@ class Link:
         Raises:
             OSError: The other end has closed, or has stopped reading.
         """
-        self._flush()
+        if self._unsent:
+            self._flush()
         self._unsent = [(memoryview(part), []) for part in framed(message)]
         self._flush()
 
