@@ -47,6 +47,8 @@ _NAMES_BY_MODULE = {
     "experience.evaluation": ["Evaluation", "evaluate"],
     "experience.inspection": ["inspect"],
     "experience.trajectory": ["Trajectory"],
+    "experience.tuning": ["tune"],
+    "experience.tuning_report": ["TuneReport"],
     "export.exporter": ["export_onnx"],
     "export.policy": ["load_onnx"],
     "protocol.parameters": ["Gaussian", "MultiRange", "Uniform"],
@@ -115,6 +117,8 @@ if TYPE_CHECKING:  # editors and type checkers read this; "as" marks a name as e
         EpisodeStatistics as EpisodeStatistics,
     )
     from unity_gym_bridge.experience.trajectory import Trajectory as Trajectory
+    from unity_gym_bridge.experience.tuning import tune as tune
+    from unity_gym_bridge.experience.tuning_report import TuneReport as TuneReport
     from unity_gym_bridge.export.exporter import export_onnx as export_onnx
     from unity_gym_bridge.export.policy import load_onnx as load_onnx
     from unity_gym_bridge.protocol.parameters import Gaussian as Gaussian

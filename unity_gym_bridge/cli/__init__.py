@@ -17,6 +17,7 @@ from unity_gym_bridge.cli.learn import learn_command
 from unity_gym_bridge.cli.mock import mock_command
 from unity_gym_bridge.cli.run import run_command
 from unity_gym_bridge.cli.terminal import notify
+from unity_gym_bridge.cli.tune import tune_command
 from unity_gym_bridge.core.errors import UnityError
 
 __all__ = ["main"]
@@ -51,6 +52,7 @@ class _Commands(click.Group):
         learn_command,
         mock_command,
         run_command,
+        tune_command,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -15,9 +15,12 @@ from unity_gym_bridge.cli.matches import RULE, Matches, Score
 from unity_gym_bridge.cli.terminal import counted, say, show_table
 from unity_gym_bridge.envs.pool import PoolStep, UnityPoolEnv
 from unity_gym_bridge.envs.tally import EpisodeTally
+from unity_gym_bridge.experience.tuning_machine import usage
+from unity_gym_bridge.experience.tuning_speed import split_time
 from unity_gym_bridge.protocol.statistics import Stat
 
 _MEASURES = ("return", "group return", "length")
+_SHORTEST_CPU_READING = 0.2  # seconds; the system counts CPU time in hundredths
 
 
 class RunReport:
@@ -33,6 +36,7 @@ class RunReport:
         self._build, self._pool, self._seed = build, pool, seed
         self._summaries: dict[str, _EpisodeSummary] = defaultdict(_EpisodeSummary)
         self._matches = Matches()
+        self._usage = usage(pool)
         self._launching, self._start = pool.seconds_waited, time.perf_counter()
 
     def add(self, received: Mapping[str, PoolStep]) -> None:
@@ -47,7 +51,10 @@ class RunReport:
             f"({_rate(self.steps, seconds)} steps/s), seed {self._seed}"
         )
         if self.steps:
-            _show_step_time(self.steps, self._pool.seconds_waited - self._launching, self.stepping)
+            waited = self._pool.seconds_waited - self._launching
+            shares = split_time(self.stepping, waited, self._usage, usage(self._pool))
+            idle = shares.get("frame_cap", 0.0) if waited > _SHORTEST_CPU_READING else 0.0
+            _show_step_time(self.steps, waited, self.stepping, idle)
         _show_returns(self._summaries, seconds)
         _show_matches(self._matches.scores())
         _show_statistics(self._pool.pop_stats())
@@ -108,13 +115,18 @@ class _EpisodeSummary:
         return result
 
 
-def _show_step_time(steps: int, waited: float, stepping: float) -> None:
+def _show_step_time(steps: int, waited: float, stepping: float, idle: float) -> None:
     unity = min(waited / stepping, 1.0)
     say(
         f"A step takes {number(1000 * stepping / steps)} ms: {unity:.0%} in Unity and gRPC, "
         f"{1 - unity:.0%} in the bridge."
     )
-    if unity > 0.65:
+    if idle > 0.4:
+        say(
+            f"The engine sits idle for {idle:.0%} of a step. `ugb tune` looks for faster settings "
+            "that leave the game as it is."
+        )
+    elif unity > 0.65:
         say("Unity is the slower side: more players, or more agents in the scene, would help.")
     elif unity < 0.35:
         say(

@@ -1,8 +1,11 @@
-"""The lines of Python that `ugb inspect` offers. Each runs as it is, and without a warning."""
+"""The lines that `ugb inspect` and `ugb tune` offer. Each runs as it is."""
 
 from __future__ import annotations
 
 import math
+import os
+import shlex
+import subprocess
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -105,10 +108,44 @@ class Suggestions:
         yield self._call(call, **view)
 
     def _call(self, call: str, **view: Any) -> str:
-        arguments = [repr(self.build)]
-        for name, value in {**view, **self.options}.items():
-            arguments.append(f"{name}=float('inf')" if value == math.inf else f"{name}={value!r}")
-        return f"{call}({', '.join(arguments)})"
+        return python_call(call, self.build, {**view, **self.options})
+
+
+def python_call(call: str, build: str, options: Mapping[str, Any]) -> str:
+    arguments = [repr(build)]
+    for name, value in options.items():
+        arguments.append(f"{name}=float('inf')" if value == math.inf else f"{name}={value!r}")
+    return f"{call}({', '.join(arguments)})"
+
+
+def command_line(command: str, build: str, options: Mapping[str, Any]) -> str:
+    """The line that gives a `BuildCommand` these options. None of them takes `players`."""
+    words = [build]
+    for name, value in options.items():
+        flag = "--parameter" if name == "parameters" else _flag(name)
+        if name in ("engine", "parameters"):
+            for key, number in value.items():
+                words += [flag, f"{key}={'none' if number is None else number}"]
+        elif name == "graphics":
+            words.append(flag)
+        elif name == "launcher":
+            words += [flag, shlex.join(value)]
+        elif name not in ("args", "players"):
+            words += [flag, "inf" if value is None else str(value)]  # None is no time limit
+    if options.get("args"):
+        words += ["--", *options["args"]]
+    return f"{command} {subprocess.list2cmdline(words) if os.name == 'nt' else shlex.join(words)}"
+
+
+def trainer_flags(options: Mapping[str, Any]) -> str:
+    """The number of players and the engine settings, as `mlagents-learn` spells them."""
+    values = {"num_envs": options["players"], "time_scale": options.get("time_scale")}
+    values.update(options.get("engine", {}))
+    return " ".join(f"{_flag(k)} {v:g}" for k, v in values.items() if v is not None)
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def _idle(behavior: BehaviorSpec) -> _Code:

@@ -31,6 +31,7 @@ class Run:
     seed: int
     digests: list[bytes] = field(default_factory=list)
     actions: list[dict[str, Actions]] = field(default_factory=list)
+    episodes: int = 0  # that ended
 
     def __len__(self) -> int:
         return len(self.digests)
@@ -46,6 +47,7 @@ class Run:
         }
         self.digests.append(_digest(received))
         self.actions.append(checked)
+        self.episodes += sum(len(own.terminals) for own in received.values())
 
 
 class Comparison(NamedTuple):
@@ -71,13 +73,18 @@ def play(
     """Play random allowed actions in a new player. `seconds` counts from before its launch."""
     deadline = time.monotonic() + seconds
     with make_pool(build, group_reward="separate", **options) as pool:
-        run, act = Run(pool.unity_seed), Actor(pool)
-        while True:
-            received = pool.recv()
-            run.add(pool, received, act(received))
-            if len(run) >= steps or time.monotonic() > deadline:
-                return run
-            pool.send(run.actions[-1])
+        return record(pool, steps=steps, deadline=deadline)
+
+
+def record(pool: UnityPoolEnv, *, steps: int, deadline: float, episodes: int = 0) -> Run:
+    """Play a new pool until it has these steps and episode ends. The last actions stay unsent."""
+    run, act = Run(pool.unity_seed), Actor(pool)
+    while True:
+        received = pool.recv()
+        run.add(pool, received, act(received))
+        if (len(run) >= steps and run.episodes >= episodes) or time.monotonic() > deadline:
+            return run
+        pool.send(run.actions[-1])
 
 
 def replay(
