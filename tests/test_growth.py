@@ -57,12 +57,25 @@ def respawn_in_one_group(size):
         envs.step(envs.action_space.sample())
 
 
+def answer_many_behaviors(count):
+    class Zoo(mock.Scene):
+        def start(self):
+            for index in range(count):
+                self.add(Dot(behavior=f"B{index}"))
+
+    with ugb.make_pool(Zoo(), seed=0) as pool:
+        slots = {name: step.decisions.slots for name, step in pool.recv().items()}
+        pool.send(dict.fromkeys(slots, np.zeros((1, 1))), slots)
+
+
 @pytest.mark.parametrize(
     ("work", "file"),
     [
         (collect, "trajectory.py"),
         (respawn_in_one_group, "groups.py"),
         (respawn_in_one_group, "lifecycle.py"),
+        (answer_many_behaviors, "pool.py"),
+        (answer_many_behaviors, "selection.py"),
     ],
 )
 def test_lines_grow_in_step_with_the_size(work, file):

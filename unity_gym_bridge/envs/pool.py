@@ -199,9 +199,9 @@ class UnityPoolEnv(View):
         order: dict[str, IntArray] = {}
         if slots is not None:
             batches, order = self._locate(self._by_behavior("slots", slots))
-        answers = []
-        for name in sorted({*actions, *(batch.behavior for batch in batches)}):
-            own = [batch for batch in batches if batch.behavior == name]
+        answers, answering = [], _by_name(batches)
+        for name in sorted({*actions, *answering}):
+            own = answering[name]
             checked, start = self._check(name, own, actions, order.get(name)), 0
             for batch in own:
                 rows = slice(start, start := start + len(batch.slots))
@@ -224,6 +224,8 @@ class UnityPoolEnv(View):
         return batches
 
     def _resolve(self, behavior: str) -> str:
+        if isinstance(behavior, str) and self._engine.selection.controlled.get(behavior):
+            return behavior
         name = only_match(behavior, self.behaviors) if isinstance(behavior, str) else None
         if name is None:
             raise ValueError(f"This pool controls {self.behaviors}, and not {behavior!r}.")
@@ -247,8 +249,9 @@ class UnityPoolEnv(View):
     def _locate(self, slots: dict[str, Any]) -> tuple[list[Batch], dict[str, IntArray]]:
         """The batches that these slots answer, and the row that holds each of their actions."""
         given = {name: np.asarray(values).reshape(-1) for name, values in slots.items()}
+        waiting = _by_name(self._waiting)
         for name, values in given.items():
-            asking = self._slots(batch for batch in self._waiting if batch.behavior == name)
+            asking = self._slots(waiting[name])
             if len(stray := np.setdiff1d(values, asking)):
                 raise ValueError(
                     f"The slots {stray.tolist()} of {name!r} did not ask for a decision; "
@@ -259,8 +262,8 @@ class UnityPoolEnv(View):
         players = {slot % self.players for values in given.values() for slot in values.tolist()}
         batches = [batch for batch in self._waiting if batch.player in players]
         order = {}
-        for name in {batch.behavior for batch in batches}:
-            asking = self._slots(batch for batch in batches if batch.behavior == name)
+        for name, own in _by_name(batches).items():
+            asking = self._slots(own)
             values = given.get(name, asking[:0])
             if len(missing := np.setdiff1d(asking, values)):
                 raise ValueError(
@@ -332,6 +335,13 @@ class UnityPoolEnv(View):
             truncated=truncated,
             restarted=_join(restarted, np.bool_),
         )
+
+
+def _by_name(batches: list[Batch]) -> defaultdict[str, list[Batch]]:
+    found = defaultdict(list)
+    for batch in batches:
+        found[batch.behavior].append(batch)
+    return found
 
 
 def _is_empty(actions: Any) -> bool:

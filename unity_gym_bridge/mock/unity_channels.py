@@ -30,12 +30,12 @@ _ENGINE_SETTINGS = {
 
 class _Reader:
     def __init__(self, data: bytes, zeros_past_end: bool) -> None:
-        self.rest = data
+        self.rest = memoryview(data)
         self._zeros_past_end = zeros_past_end
 
     def read(self, layout: str) -> tuple[Any, ...]:
         size = struct.calcsize("<" + layout)
-        data, self.rest = self.rest[:size], self.rest[size:]
+        data, self.rest = bytes(self.rest[:size]), self.rest[size:]
         return struct.unpack(
             "<" + layout, data.ljust(size, b"\0") if self._zeros_past_end else data
         )
