@@ -1,5 +1,6 @@
 """Ten times the size takes ten times the work, counted in operations. See benchmarks/growth.py."""
 
+import contextlib
 import itertools
 import sys
 
@@ -57,15 +58,25 @@ def respawn_in_one_group(size):
         envs.step(envs.action_space.sample())
 
 
-def answer_many_behaviors(count):
-    class Zoo(mock.Scene):
-        def start(self):
-            for index in range(count):
-                self.add(Dot(behavior=f"B{index}"))
+class Zoo(mock.Scene):
+    size = 1
 
-    with ugb.make_pool(Zoo(), seed=0) as pool:
+    def start(self):
+        for index in range(self.size):
+            self.add(Dot(behavior=f"B{index}"))
+
+
+def answer_many_behaviors(count):
+    with ugb.make_pool(Zoo(size=count), seed=0) as pool:
         slots = {name: step.decisions.slots for name, step in pool.recv().items()}
         pool.send(dict.fromkeys(slots, np.zeros((1, 1))), slots)
+
+
+def give_many_behaviors_a_turn(count):
+    with contextlib.closing(ugb.make_aec(Zoo(size=count), seed=0)) as env:
+        env.reset()
+        for _ in env.agent_iter(count):
+            env.step(np.zeros(1))
 
 
 @pytest.mark.parametrize(
@@ -76,6 +87,7 @@ def answer_many_behaviors(count):
         (respawn_in_one_group, "lifecycle.py"),
         (answer_many_behaviors, "pool.py"),
         (answer_many_behaviors, "selection.py"),
+        (give_many_behaviors_a_turn, "engine.py"),
     ],
 )
 def test_lines_grow_in_step_with_the_size(work, file):

@@ -79,6 +79,8 @@ class Engine:
         self._others = others
         self._players: list[Player] = []
         self._agents: list[dict[str, Agents]] = [{} for _ in range(self.n_players)]
+        # For each player, the behaviors of its last message that may still lack actions.
+        self._asking: list[list[Agents]] = [[] for _ in range(self.n_players)]
         self._status, self._counter = _Status.READY, Counter()
         self._uncommitted: list[Agents] = []
         self._postponed: UnityError | None = None
@@ -289,12 +291,12 @@ class Engine:
 
     def _stops(self, player: Player, until: Until) -> bool:
         """Whether the player must wait for the view."""
-        behaviors, ended = self._agents[player.index].values(), False
-        for agents in behaviors:
-            if agents.unanswered:
+        asking, behaviors = self._asking[player.index], self._agents[player.index].values()
+        while asking:
+            if asking[-1].unanswered:
                 return True
-            ended = ended or bool(agents.pending)
-        if until is Until.DECISION or not ended:
+            asking.pop()
+        if until is Until.DECISION or not any(agents.pending for agents in behaviors):
             return False
         return until is Until.ANY_END or not any(len(one.running_slots) for one in behaviors)
 
@@ -365,6 +367,7 @@ class Engine:
         self._messages += 1
         if self._messages == self._check_names_at and (problem := self._unmatched_names()):
             self.game.notices.warn_once(problem, problem)
+        self._asking[player.index] = [own[name] for name in results]
         for name, result in results.items():
             if player.state is State.CONNECTED:
                 own[name].discard(result)
