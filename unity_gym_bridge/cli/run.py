@@ -95,7 +95,8 @@ def run_command(
         report = RunReport(build, pool, options.get("seed", pool.unity_seed))
         finish = report.print_json if as_json else report.show
         try:
-            _play(pool, act, steps or 1000, report, writer)
+            with choice.playing():
+                _play(pool, act, steps or 1000, report, writer)
         except KeyboardInterrupt:
             finish()
             raise
@@ -111,10 +112,7 @@ def _play(
         while True:
             before = time.perf_counter()
             if actions is not None:
-                try:
-                    pool.send(actions)
-                except TypeError as error:  # the user's function returned something else
-                    raise ValueError(str(error)) from error
+                pool.send(actions)
             received, actions = pool.recv(), None
             report.stepping += time.perf_counter() - before
             report.add(received)
