@@ -130,6 +130,38 @@ def test_a_game_that_never_repeats_gets_only_more_players(machine):
     assert noted(report, "does not repeat")
 
 
+def test_a_missing_capture_frame_rate_is_named_when_a_game_does_not_repeat(machine):
+    clock = itertools.count()
+    report = ugb.tune(game(lambda engine, agent: next(clock)), engine={"capture_frame_rate": None})
+    assert noted(report, "capture_frame_rate=60")
+    assert not noted(report, "System.Random")
+
+
+def test_the_compared_run_spans_frames_however_long_the_users_own_are(machine):
+    def frames_so_far(engine, agent):
+        return agent.episodes * 4 * 0.02 // frame(engine)  # 4 ticks of 0.02 s an episode
+
+    report = ugb.tune(game(frames_so_far), time_scale=100)
+    assert verdicts(report)[0] == "changes_game"
+    assert report.options == {"time_scale": 100, "players": 2}
+
+
+def test_a_run_that_time_cut_short_is_pointed_out(machine, monkeypatch):
+    record = tuning.record
+    monkeypatch.setattr(tuning, "record", lambda pool, steps, **k: record(pool, steps=36, **k))
+    assert noted(ugb.tune(game()), "compare only 36 steps")
+
+
+def test_every_launch_and_the_user_get_what_a_side_channel_had_queued(machine):
+    channel = ugb.side_channels.EnvironmentParametersChannel()
+    channel.set_float_parameter("level", 3)
+    queued = list(channel.message_queue)
+    scene = game(lambda engine, agent: scene.launches[-1].parameters.get("level", 0))
+    report = ugb.tune(scene, side_channels=[channel])
+    assert (report.repeats, report.options["time_scale"]) == (True, 100)
+    assert list(channel.message_queue) == queued
+
+
 def test_a_game_that_stops_repeating_late_is_not_blamed_on_a_setting(machine, monkeypatch):
     replay, clock, limits = tuning.replay, itertools.count(), iter([5])
     monkeypatch.setattr(  # the first look at the defaults ends early

@@ -27,7 +27,9 @@ from unity_gym_bridge.runtime.options import PlayerOptions, Settings, takes
 SECONDS = 60.0
 # The run that candidates must repeat goes on until it has both, or its time is up.
 _STEPS, _EPISODES = 1000, 5
-_FEWEST_STEPS = 30  # fewer may all lie within one frame
+_FEWEST_STEPS = 30
+# A run within one frame cannot show what frames do. A step may be one tick of the game's physics.
+_FEWEST_FRAMES, _TICK_SECONDS = 2, 0.02
 # Shares of the time.
 _RECORDING, _TIMING, _GLANCE, _ENGINE_SEARCH = 1 / 7, 1 / 40, 1 / 25, 0.7
 # A gain must be at least the first. Below the second, both sides are launched and timed again.
@@ -92,6 +94,13 @@ class Tuner:
         self._settings = Settings({**options, "record": None})
         resolve_build(build, self._settings).close()
         self._given = {name: _plain(name, value) for name, value in options.items()}
+        shared = not callable(options.get("side_channels"))
+        channels = self._settings.side_channels(1)[0] if shared else []
+        self._set_up_messages = [(channel, list(channel.message_queue)) for channel in channels]
+        engine = self._settings.engine
+        self._frame_seconds = engine.get("time_scale", 1) / (engine.get("capture_frame_rate") or 60)
+        ticks = math.ceil(_FEWEST_FRAMES * self._frame_seconds / _TICK_SECONDS)
+        self._fewest_steps = max(_FEWEST_STEPS, ticks)
         self._best = self._default = _Candidate({})
         self._run = Run(self._settings.seed)
         self._repeated_steps = 0
@@ -108,7 +117,14 @@ class Tuner:
 
     def run(self, announce: Callable[[str], None]) -> None:
         """Tune, and tell `announce` of each launch."""
-        self._announce, note = announce, self.report.notes.append
+        self._announce = announce
+        try:
+            self._search()
+        finally:
+            self._queue_set_up_messages()
+
+    def _search(self) -> None:
+        note = self.report.notes.append
         if not can_relaunch(self._build):
             note(
                 "Nothing was tried, as tuning launches a game many times. The Editor, a recording "
@@ -137,7 +153,8 @@ class Tuner:
         with make_pool(self._build, group_reward="separate", **options) as pool:
             opened = self.elapsed
             deadline = time.monotonic() + _RECORDING * self._seconds
-            self._run = run = record(pool, steps=_STEPS, episodes=_EPISODES, deadline=deadline)
+            steps = max(_STEPS, self._fewest_steps)
+            self._run = run = record(pool, steps=steps, episodes=_EPISODES, deadline=deadline)
             self._run_seconds = self.elapsed - opened
             pool.send(run.actions[-1])
             speed = measure(pool, _TIMING * self._seconds)
@@ -155,7 +172,7 @@ class Tuner:
             )
 
     def _can_compare(self) -> bool:
-        if len(self._run) < _FEWEST_STEPS:
+        if len(self._run) < self._fewest_steps:
             self.report.notes.append(
                 f"{len(self._run)} steps are too few to show that a setting leaves the game as it "
                 "is, so only more players were tried. Allow more seconds."
@@ -174,10 +191,17 @@ class Tuner:
             return False
         self._repeated_steps, self.report.repeats = again.equal_steps, not again.differs
         if again.differs:
+            advice = "Look for an unseeded System.Random, or use of the clock."
+            if not self._settings.engine.get("capture_frame_rate"):
+                advice = (
+                    "Without a capture frame rate, logic in Update() depends on the machine's "
+                    "speed and load, so on the number of players too. Tune again with "
+                    "capture_frame_rate=60 among the engine settings."
+                )
             self.report.notes.append(
                 f"The game does not repeat: the same seed and actions gave another run from step "
                 f"{again.equal_steps}. No setting can be shown to leave it as it is, so only more "
-                "players are advised. Look for an unseeded System.Random, or use of the clock."
+                f"players are advised. {advice}"
             )
             self._best = self._default
             self._update_report()
@@ -188,7 +212,7 @@ class Tuner:
         scale, capture = engine.get("time_scale", 1), engine.get("capture_frame_rate")
         # Longer frames hold more steps, so a cap on frames matters less.
         for rate in _CAPTURE_FRAME_RATES:
-            if _TIME_SCALE / rate > scale / (capture or 60):
+            if _TIME_SCALE / rate > self._frame_seconds:
                 verdict = self._try({"time_scale": _TIME_SCALE, "capture_frame_rate": rate})
                 if verdict != "faster":
                     break
@@ -215,6 +239,11 @@ class Tuner:
             self.report.notes.append(
                 "No episode ended in the compared run, so what the game does at an episode's end "
                 "was not compared. If its episodes do end, allow more seconds."
+            )
+        elif self._best is not self._default and len(self._run) < _STEPS:
+            self.report.notes.append(
+                f"There was time to compare only {len(self._run)} steps, which can miss what the "
+                "game does seldom. Allow more seconds."
             )
 
     def _try_if_idle(self, settings: dict[str, float]) -> None:
@@ -246,7 +275,7 @@ class Tuner:
             )
 
     def _try_players(self) -> None:
-        if (channels := self._given.get("side_channels")) and not callable(channels):
+        if self._set_up_messages:
             self.report.notes.append(
                 "More players were not tried, as they cannot share side channels. Pass a function "
                 "that makes new ones."
@@ -322,7 +351,7 @@ class Tuner:
 
     def _time(self, candidate: _Candidate) -> None:
         self._announce(f"Timing {describe(candidate.settings) or 'the defaults'}")
-        options = self._trial_options(candidate.settings)
+        options = self._prepare_launch(candidate.settings)
         with make_pool(self._build, group_reward="separate", **options) as pool:
             candidate.speeds.append(measure(pool, _TIMING * self._seconds))
             closing = self.elapsed
@@ -332,7 +361,7 @@ class Tuner:
         self, settings: Mapping[str, float | None], seconds: float, steps: int | None = None
     ) -> Comparison:
         seconds += self._launch_seconds
-        options = self._trial_options(settings)
+        options = self._prepare_launch(settings)
         return replay(self._build, self._run, steps=steps, seconds=seconds, **options)
 
     def _has_time(self, what: str, seconds: float, launches: int = 1) -> bool:
@@ -341,7 +370,15 @@ class Tuner:
             self._untried.append(what)
         return fits
 
-    def _trial_options(self, settings: Mapping[str, Any]) -> Any:
+    def _queue_set_up_messages(self) -> None:
+        """A launch uses up what the user's channels had queued, and the next needs it too."""
+        for channel, messages in self._set_up_messages:
+            channel.message_queue.clear()
+            channel.message_queue.extend(messages)
+
+    def _prepare_launch(self, settings: Mapping[str, Any]) -> Any:
+        """Make the side channels ready for a trial, and return its options."""
+        self._queue_set_up_messages()
         # So that a candidate which freezes the game does not use up the time.
         launching = self._launch_seconds * math.ceil(settings.get("players", 1) / cores())
         patience = 5 + 2 * launching + 10 * self._run_seconds / len(self._run)
