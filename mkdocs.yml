@@ -13,6 +13,7 @@ validation:
 
 nav:
   - Home: index.md
+  - Tutorial: tutorial.md
   - How to:
       - unity-build.md
       - check.md
@@ -26,6 +27,7 @@ nav:
       - testing.md
       - troubleshooting.md
   - Reference:
+      - glossary.md
       - episodes.md
       - commands.md
       - api.md

@@ -25,6 +25,9 @@ OTHER_PAGES = [
     ROOT / name
     for name in ("CONTRIBUTING.md", "examples/README.md", "tests/unity/player/README.md")
 ]
+TUTORIAL = ROOT / "docs/tutorial.md"
+# A command at a "$" prompt is followed by its output, or by a part of that.
+SESSION = r"^(?:\$ )?((?:ugb|python) .*)\n((?:(?!```).*\n)*)"
 HELP_CALL = r"`help\(ugb\.([\w.]+)\)`"
 VIEWS = [name for name in ugb.__all__ if name.startswith("make")]
 
@@ -33,11 +36,12 @@ def read(page):
     return (ROOT / page).read_text(encoding="utf-8")
 
 
-def found_in_pages(pattern):
+def found_in_pages(pattern, without=()):
     """A test case for each match's first group, named after its page and line."""
     return [
         pytest.param(match[1], id=f"{page.name}:{text[: match.start()].count(chr(10)) + 1}")
         for page in PAGES
+        if page not in without
         for text in [read(page)]
         for match in re.finditer(pattern, text, re.MULTILINE)
     ]
@@ -62,12 +66,53 @@ def test_python_block_runs(code):
         exec(code, {"__name__": "__main__"})
 
 
+def run_ugb(command):
+    assert not main(shlex.split(command, comments=True), "ugb", standalone_mode=False)
+
+
+def words_by_line(output):
+    """Without the rules and histograms, whose characters depend on the terminal."""
+    return [words for line in output.splitlines() if (words := re.findall(r"-?\w[\w.,]*", line))]
+
+
 @pytest.mark.usefixtures("users_folder")
-@pytest.mark.parametrize("command", found_in_pages(r"^ugb ([^>\n]*)"))
+@pytest.mark.parametrize("command", found_in_pages(r"^ugb ([^>\n]*)", without=[TUTORIAL]))
 def test_command_runs(command):
     if command.startswith("learn "):
         pytest.skip("changes its process for good, so it runs in tests/learn")
-    assert not main(shlex.split(command, comments=True), "ugb", standalone_mode=False)
+    if command.startswith("check ") and "--steps" not in command:
+        command = command.replace("check ", "check --steps 100 ", 1)
+    run_ugb(command)
+
+
+def test_the_readme_shows_real_output(capsys):
+    ((command, shown),) = re.findall(
+        r"^\$ ugb (.*)\n((?s:.*?))^```", read("README.md"), re.MULTILINE
+    )
+    run_ugb(command)
+    assert words_by_line(capsys.readouterr().out) == words_by_line(shown)
+
+
+def test_the_tutorial_runs_from_start_to_end(tmp_path, monkeypatch, capsys):
+    for library in ("sb3_contrib", "onnxruntime", "imageio"):
+        pytest.importorskip(library)
+    monkeypatch.chdir(tmp_path)
+    trained = False
+    for command, shown in re.findall(SESSION, read(TUTORIAL), re.MULTILINE):
+        program, arguments = command.split(maxsplit=1)
+        if program == "python":
+            script, *words = shlex.split(arguments)
+            briefly = ["--steps", "512", "--episodes", "0"]
+            subprocess.run([sys.executable, ROOT / script, *words, *briefly], check=True)
+            trained = True
+        else:
+            run_ugb(arguments)
+            printed = words_by_line(capsys.readouterr().out)
+            if not trained:  # later figures come from the full training run
+                assert [line for line in words_by_line(shown) if line not in printed] == []
+    for name in ("random.gif", "trained.gif", "runs/sb3/learning_curve.png", "runs/sb3/model.onnx"):
+        assert name in read(TUTORIAL)
+        assert Path(name).stat().st_size
 
 
 def anchors(page):
