@@ -73,6 +73,12 @@ def test_it_goes_as_far_as_there_is_a_gain(machine):
     assert report.decisions_per_second / report.default_decisions_per_second == pytest.approx(40)
 
 
+def test_a_first_step_too_small_to_gain_does_not_end_the_search(machine):
+    report = ugb.tune(game(), time_scale=95)
+    assert verdicts(report)[:2] == ["no_gain", "faster"]
+    assert report.options["engine"] == {"capture_frame_rate": 15}
+
+
 def test_options_keep_those_given_and_survive_json(machine, tmp_path):
     given = {"args": ("--level", Path("a b")), "engine": {"time_scale": 10, "quality_level": 2}}
     report = ugb.tune(scene := game(), log_dir=tmp_path, **given)

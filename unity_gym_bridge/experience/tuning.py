@@ -212,9 +212,10 @@ class Tuner:
         scale, capture = engine.get("time_scale", 1), engine.get("capture_frame_rate")
         # Longer frames hold more steps, so a cap on frames matters less.
         for rate in _CAPTURE_FRAME_RATES:
-            if _TIME_SCALE / rate > self._frame_seconds:
+            if (longer := _TIME_SCALE / rate / self._frame_seconds) > 1:
                 verdict = self._try({"time_scale": _TIME_SCALE, "capture_frame_rate": rate})
-                if verdict != "faster":
+                too_small_to_tell = verdict == "no_gain" and longer < _CLEAR_GAIN
+                if verdict != "faster" and not too_small_to_tell:
                     break
         if verdict in ("failed", "slow_close") and not self._best.settings and scale < 50:
             self._try({"time_scale": 2 * scale})
