@@ -41,10 +41,13 @@ theme:
   font: false # or the pages would fetch fonts from another host
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
 
+extra_css: [site/style.css]
+
 markdown_extensions:
   - admonition
   - attr_list
   - mkdocs-click
+  - pymdownx.highlight: { pygments_lang_class: true }
   - pymdownx.superfences
   - toc: { permalink: true, toc_depth: 3 }
 
