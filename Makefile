@@ -15,7 +15,7 @@ GENERATED := unity_gym_bridge/protocol/generated
 PLAIN := -m "not oracle and not unity"
 
 .PHONY: bench demo test test-all lint test-wheel test-oldest test-libraries test-oracle test-beside-mlagents
-.PHONY: docs test-unity unity-player protos check-protos
+.PHONY: test-oldest-libraries docs test-unity unity-player protos check-protos
 
 demo: $(VENV)/.has-package
 	$(BIN)/python -c "from unity_gym_bridge import mock; mock.write_build('ball', 'build/demo')"
@@ -54,6 +54,18 @@ test-oldest:
 	.venv-oldest/bin/python $(INSTALL) -e ".[test]" \
 	$$(sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
 	.venv-oldest/bin/pytest -q -n auto $(PLAIN) $(PYTEST_ARGS)
+
+# The RL libraries' lower bounds, in a folder that comes before .venv-all. TensorDict is numbered
+# like TorchRL, and the oldest RLlib pins this Gymnasium.
+LIBRARY_FLOORS = $(shell grep -E '^(sb3|ray|torchrl|tianshou|minari) =' pyproject.toml \
+	| grep -oE '[^"]+>=[0-9.]+' | sed 's/\[.*\]//; s/>=/==/; /^torchrl/{p;s/torchrl/tensordict/;}')
+
+test-oldest-libraries: .venv-all/.ready unity-player
+	rm -rf .venv-all/oldest
+	.venv-all/bin/python $(INSTALL) --no-deps --target .venv-all/oldest $(LIBRARY_FLOORS) gymnasium==1.1.1
+	PYTHONPATH="$(CURDIR)/.venv-all/oldest" $(WITH_UNITY) $(CONFINED) .venv-all/bin/pytest -q -n auto \
+	-m "not oracle" -k "not (learn or example)" tests/integrations tests/export tests/unity/test_export*.py \
+	tests/experience/test_demos.py $(PYTEST_ARGS)
 
 # RLlib pins Gymnasium 1.2.2. The second run puts the newest in its place, without Ray and
 # without training runs.

@@ -308,6 +308,8 @@ def test_evaluation_is_quiet_in_its_own_env_and_refused_in_the_training_env():
     ],
 )
 def test_what_cannot_be_exact_is_refused_by_name(name, create):
+    if name == "NStepReplayBuffer":
+        pytest.importorskip("stable_baselines3", "2.7")
     with open_scene(uneven()) as env:
         model = create(env)
         with pytest.raises((TypeError, ValueError), match=name):

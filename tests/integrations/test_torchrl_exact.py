@@ -1,3 +1,5 @@
+import inspect
+
 import pytest
 
 pytest.importorskip("torchrl")
@@ -31,7 +33,7 @@ def collect(env, steps, batches, **options):
 
 
 def check(ledger, batches):
-    steps = torch.cat([batch.reshape(-1) for batch in batches]).numpy()
+    steps = torch.cat([batch.reshape(-1) for batch in batches if len(batch)]).numpy()
     after = steps["next"]
     assert (steps["log_prob"] == -steps["action"]).all()
     totals = check_episodes(
@@ -73,7 +75,9 @@ def test_gae_discounts_by_an_agents_own_decisions(shifted):
     with make(Generated(periods=(1, 2, 3, None), vanish_rate=0.1), seed=0) as env:
         batch = collect(env, 30, 2, postproc=exact(env))[1]
     critic = TensorDictModule(lambda obs: obs[..., 2:3] + 1, ["observation"], ["state_value"])
-    options = {"shifted": True, "shifted_budget": len(batch)} if shifted else {}
+    options = {"shifted": shifted}
+    if shifted and "shifted_budget" in inspect.signature(GAE).parameters:
+        options["shifted_budget"] = len(batch)
     gae = GAE(gamma=0.5, lmbda=1, value_network=critic, deactivate_vmap=True, **options)
     targets = gae(batch.clone())["value_target"][:, 0]
     obs, after = batch["observation"], batch["next"]
