@@ -1,4 +1,4 @@
-# Each target sets up what it needs, in a virtual environment under .venv* or in .unity.
+# Each target sets up what it needs, in a virtual environment under .venv*, or in .unity or .wine.
 
 PYTHON ?= python3
 # grpcio-tools 1.49.1 and mlagents-envs 0.15.1 need this version, whatever PYTHON is.
@@ -90,6 +90,14 @@ test-unity: .venv-all/.ready unity-player
 unity-player: | $(BIN)/python
 	$(BIN)/python tests/unity/player/build.py .unity --micromamba "$(MICROMAMBA)"
 
+# Launches are slow under Wine, so the soak tests and the fallback gRPC server are left to Linux.
+WINDOWS_TESTS := $(addprefix tests/,windows scenarios transport mock/test_build.py runtime cli recordings core)
+
+test-windows: .wine/.ready
+	tests/windows/copy.sh
+	tests/windows/wine.sh python -m pytest -q -n auto $(PLAIN) -k "not (soak or public)" \
+	$(WINDOWS_TESTS) $(PYTEST_ARGS)
+
 lint: $(VENV)/.has-extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -147,6 +155,11 @@ $(VENV)/.has-extra-%: pyproject.toml | $(BIN)/python
 
 .venv-docs/.ready: pyproject.toml | .venv-docs/bin/python
 	$(@D)/bin/python $(INSTALL) -e ".[docs]"
+	touch $@
+
+.wine/.ready: pyproject.toml tests/windows/setup.sh tests/windows/patch_socket.txt | $(BIN)/python
+	rm -f $@
+	tests/windows/setup.sh $(BIN)/python "$(MICROMAMBA)"
 	touch $@
 
 # PyTorch comes first, or another package would choose its build.

@@ -3,7 +3,7 @@ on: [push, pull_request]
 permissions:
   contents: read
 jobs:
-  test:
+  linux:
     runs-on: ubuntu-latest
     strategy:
       fail-fast: false
@@ -18,4 +18,19 @@ jobs:
       - if: matrix.python == '3.10'
         run: make test-oldest
       - if: matrix.python == '3.11'
-        run: make lint check-protos
+        run: make lint docs check-protos
+  # The README's own commands. On Windows they run in PowerShell.
+  windows-and-macos:
+    runs-on: ${{ matrix.system }}
+    strategy:
+      fail-fast: false
+      matrix:
+        system: [windows-latest, macos-latest]
+        python: ["3.10", "3.13"]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - run: pip install -e ".[pettingzoo,test]"
+      - run: pytest -n auto -m "not oracle and not unity"
