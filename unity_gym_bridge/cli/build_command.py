@@ -125,8 +125,11 @@ def _read_numbers(
 
 def _read_launcher(ctx: click.Context, option: click.Parameter, command: str | None) -> list[str]:
     command = command or ""
+    words = shlex.shlex(command, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    if os.name == "nt":
+        words.escape = ""  # a backslash is part of a path
     try:
-        # On Windows a backslash is part of a path, not an escape.
-        return shlex.split(command.replace("\\", "\\\\") if os.name == "nt" else command)
+        return list(words)
     except ValueError as error:
         raise click.BadParameter(f"{error} in {command!r}.") from error

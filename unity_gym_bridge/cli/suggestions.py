@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import shlex
-import subprocess
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -134,7 +134,17 @@ def command_line(command: str, build: str, options: Mapping[str, Any]) -> str:
             words += [flag, "inf" if value is None else str(value)]  # None is no time limit
     if options.get("args"):
         words += ["--", *options["args"]]
-    return f"{command} {subprocess.list2cmdline(words) if os.name == 'nt' else shlex.join(words)}"
+    return " ".join([command, *map(_for_powershell if os.name == "nt" else shlex.quote, words)])
+
+
+def _for_powershell(word: str) -> str:
+    """Quote a word for PowerShell and, where one spelling suits both, for cmd.exe."""
+    # PowerShell splits "-a.b" and "-a:b" in two, and takes curly quotes for straight ones.
+    if re.fullmatch(r"-[\w-]*|[\w./\\][\w./\\:=+-]*", word):
+        return word
+    if not re.search(r'[$`"\u201c-\u201e]|\\\Z', word):
+        return f'"{word}"'
+    return "'" + re.sub(r"['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"
 
 
 def trainer_flags(options: Mapping[str, Any]) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from unity_gym_bridge.mock.scene import Scene, check_scene
 from unity_gym_bridge.mock.scenes import load
+from unity_gym_bridge.transport.batch_files import mock_script
 
 # Builds of every earlier format must go on running. They call `executable.main`, and their pickles
 # name classes by module, so those cannot move, and a new field needs a default in its class.
@@ -67,7 +68,7 @@ def write_build(scene: Scene | str, folder: str | os.PathLike[str]) -> Path:
     entry_point.write_text(_ENTRY_POINT.format(search_path=search_path, build_format=BUILD_FORMAT))
     relative = os.path.relpath(entry_point, executable.parent)
     if platform == "win32":
-        script = f'@"{sys.executable.replace("%", "%%")}" "%~dp0{relative}" %*\r\n'
+        script = mock_script(sys.executable, relative)
     else:
         python, relative = shlex.quote(sys.executable), shlex.quote(relative)
         script = f'#!/bin/sh\nexec {python} "$(dirname -- "$0")"/{relative} "$@"\n'

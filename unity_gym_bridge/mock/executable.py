@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import pickle
 import sys
@@ -27,6 +28,9 @@ def main(data_folder: str, build_format: int, args: list[str]) -> int:
         with open(log_file, "wb") as log:
             os.dup2(log.fileno(), sys.stdout.fileno())
             os.dup2(log.fileno(), sys.stderr.fileno())
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # Unity logs in UTF-8 on every system.
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     if build_format > BUILD_FORMAT:
         sys.exit(
             f"This mock build has format {build_format}, and this release of unity-gym-bridge runs "

@@ -167,7 +167,7 @@ def _keyword(build: Any) -> tuple[str, str | None]:
 def _executable(path: str | os.PathLike[str], settings: Settings) -> Build:
     try:
         _refuse_recording(path)
-        executable = find_executable(path)
+        executable = find_executable(path, launcher=settings.launcher)
     except LaunchError as error:
         stages.failed("find", error)
         raise

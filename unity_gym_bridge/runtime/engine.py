@@ -321,9 +321,9 @@ class Engine:
         while running:
             seconds, slept = 0.0 if ready else running[0].longest_wait, 0.0
             if len(running) > 1 and seconds:
-                start = time.monotonic()
+                start = time.perf_counter()
                 wait_for_any([player.transport for player in running], seconds)
-                seconds, slept = 0.0, time.monotonic() - start
+                seconds, slept = 0.0, time.perf_counter() - start
             running = [player for player in running if self._serve(player, until, seconds, slept)]
             ready = first_ready and self._has_batches(running)
             if ready and running and self.game.build.end_batch():

@@ -106,7 +106,7 @@ class Player:
         """Reset Unity. If it is the player's turn, call this again once it is CONNECTED."""
         self.resume()
         self.step_seconds = self._silent_seconds = 0.0
-        self._looked_at = time.monotonic()
+        self._looked_at = time.perf_counter()  # on Windows, monotonic() ticks every 16 ms
         if STATES[self.state][Event.RESET] is State.RUNNING:
             self._send(self.connection.reset(), Event.RESET)
         else:
@@ -136,7 +136,7 @@ class Player:
             UnityError: The player failed. It has been stopped, except after NaN, and after a
                 timeout if its build says so.
         """
-        before, start = self.state, time.monotonic()
+        before, start = self.state, time.perf_counter()
         try:
             message = self.transport.receive(seconds)
         except Exception as error:  # a mock scene can raise anything
@@ -214,13 +214,13 @@ class Player:
         shortest_limit = min(settings.timeout, settings.connect_timeout)
         self.longest_wait = min(LONGEST_WAIT_SECONDS, shortest_limit / 10)
         self.step_seconds = self._silent_seconds = 0.0
-        self._looked_at = time.monotonic()
+        self._looked_at = time.perf_counter()
         self.state = STATES[self.state][Event.LAUNCH]
 
     def _send(self, message: bytes, event: Event) -> None:
         self.state = STATES[self.state][event]
         self.transport.send(message)
-        self._silent_seconds, self._looked_at = 0.0, time.monotonic()
+        self._silent_seconds, self._looked_at = 0.0, time.perf_counter()
 
     def _count_wait(self, since: float, *, silent: bool) -> None:
         """Charge the player for a wait, but never for a pause of ours.
@@ -229,7 +229,7 @@ class Player:
         go unnoticed beside others that always answer. Each stretch is capped, so that neither a
         pause of the caller nor a suspend of the whole process can use up a timeout.
         """
-        now = time.monotonic()
+        now = time.perf_counter()
         seconds = min(now - (self._looked_at if silent else since), 2 * self.longest_wait)
         self._looked_at = now
         self.step_seconds += seconds

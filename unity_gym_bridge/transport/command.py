@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import os
+import platform
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from unity_gym_bridge.transport.batch_files import program_words
+
 # gRPC in the player would send even its call to localhost through these.
 _PROXY_VARIABLES = frozenset({"grpc_proxy", "http_proxy", "https_proxy"})
+_WINE = re.compile(r"(?<![a-z])(wine|proton)(?![a-z])", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -42,27 +48,51 @@ class PlayerCommand:
 
     def argv(self, log_file: Path) -> list[str | None]:
         """Return the command line, with None wherever the port goes once it is bound."""
-        words: list[str | None] = [*self.launcher, str(self.executable)]
+        words: list[str | None] = [*self.launcher, *program_words(self.executable)]
         if not self.graphics:
             words += ["-nographics", "-batchmode"]
         for flag in self.port_flags:
             words += [flag, None]
         if self._log_flag_index() is None:
-            words += ["-logFile", str(log_file)]
+            words += ["-logFile", "-" if self._leaves_wsl else str(log_file)]
         return [*words, *self.args]
 
     def log_file(self, default: Path) -> Path | None:
         """Return where the player will write its log, or None if that is its standard output."""
         index = self._log_flag_index()
         if index is None:
-            return default
+            return None if self._leaves_wsl else default
         value = self.args[index + 1 : index + 2]
         if not value or value[0].startswith("-") or value[0] in ("", "/dev/stdout", "/dev/stderr"):
             return None
         return Path(value[0]).absolute()
 
+    @property
+    def runs_on_windows(self) -> bool:
+        """Whether this is a Windows build that Wine runs, or Windows itself on behalf of WSL."""
+        return self._leaves_wsl or (self._is_exe and names_wine(self.launcher))
+
+    @property
+    def _is_exe(self) -> bool:
+        return self.executable.suffix.lower() == ".exe"
+
+    @property
+    def _leaves_wsl(self) -> bool:
+        """Such a player cannot open a Linux path, so it logs to its standard output."""
+        return self._is_exe and in_wsl() and not names_wine(self.launcher)
+
     def _log_flag_index(self) -> int | None:
         return next((i for i, arg in enumerate(self.args) if arg.lower() == "-logfile"), None)
+
+
+def names_wine(launcher: Sequence[str]) -> bool:
+    """Whether a launcher seems to run Windows programs."""
+    return any(_WINE.search(os.path.basename(word)) for word in launcher)
+
+
+def in_wsl() -> bool:
+    """Whether this is Linux on Windows, which can start an `.exe`."""
+    return "microsoft" in platform.release().lower()
 
 
 def player_environment() -> dict[str, str]:

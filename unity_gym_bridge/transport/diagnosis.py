@@ -59,6 +59,11 @@ def foreign_build(executable: Path, system: str = sys.platform) -> str:
     return ""
 
 
+def system_of(command: PlayerCommand) -> str:
+    """The system that the player runs on, as `sys.platform` names it."""
+    return "win32" if command.runs_on_windows else sys.platform
+
+
 def faults_of_build(executable: Path, system: str = sys.platform) -> Iterator[str]:
     """Yield the problems in a build's files that could keep its player from connecting."""
     if foreign := foreign_build(executable, system):
@@ -96,7 +101,7 @@ def likely_causes(
 ) -> Iterator[str]:
     """Yield what may explain why this player failed, given the end of its logs."""
     if not connected:
-        yield from faults_of_build(command.executable)
+        yield from faults_of_build(command.executable, system_of(command))
     if GRID_OVERRUN.search(log):
         yield SQUARE_GRID_ADVICE
     if crashed := exit_code in _CRASH_CODES:
@@ -105,7 +110,7 @@ def likely_causes(
             "the stack. If that is rare, max_restarts= replaces a player that crashes."
         )
     # A launcher may bring its own display.
-    headless = sys.platform == "linux" and not (
+    headless = system_of(command) == "linux" and not (
         command.launcher or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
     )
     if command.graphics and ((headless and not connected) or _NO_DISPLAY.search(log)):

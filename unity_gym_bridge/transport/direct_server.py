@@ -69,11 +69,16 @@ class DirectServer:
         for job in (self._serve, self._stand_by):
             threading.Thread(target=job, daemon=True).start()
 
-    def stop(self, _grace: float) -> threading.Event:
-        """Take no more calls. The event is set once those under way have been answered."""
+    def stop(self, grace: float) -> threading.Event:
+        """Take no more calls. The event is set once those under way have been answered.
+
+        Without a `grace`, they are cancelled instead.
+        """
         with self._accepting:
             self._stopping = True
             self._server.shutdown(self._queue, _STOPPED)
+            if not grace:
+                self._server.cancel_all_calls()
         return self._stopped
 
     def _serve(self) -> None:

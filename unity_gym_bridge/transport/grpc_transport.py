@@ -21,12 +21,14 @@ from unity_gym_bridge.core.errors import (
 from unity_gym_bridge.core.limits import Limits
 from unity_gym_bridge.transport import stages
 from unity_gym_bridge.transport.base import Transport
+from unity_gym_bridge.transport.batch_files import through_cmd
 from unity_gym_bridge.transport.command import PlayerCommand
 from unity_gym_bridge.transport.diagnosis import (
     WINDOWS_CRASHES,
     foreign_build,
     likely_causes,
     oversized_answer,
+    system_of,
 )
 from unity_gym_bridge.transport.host_process import HostProcess
 from unity_gym_bridge.transport.logs import PlayerLogs
@@ -46,7 +48,8 @@ class GrpcTransport(Transport):
         message_bytes: The largest message to take from the player.
 
     Raises:
-        LaunchError: The log folder or the host process could not be created.
+        LaunchError: The log folder or the host process could not be created, or a batch file
+            cannot be given its arguments safely.
     """
 
     def __init__(
@@ -70,15 +73,18 @@ class GrpcTransport(Transport):
         self._failure: UnityError | None = None
         self._message_bytes = message_bytes
         self._answer_bytes: int | None = None
-        if command is not None:
-            self.logs = logs = PlayerLogs(command)
-            settings.update(
-                argv=command.argv(logs.log_file),
-                output_file=str(logs.output_file),
-                temporary_folder=logs.temporary_folder,
-                has_launcher=bool(command.launcher),
-            )
         try:
+            if command is not None:
+                self.logs = logs = PlayerLogs(command)
+                argv = command.argv(logs.log_file)
+                quoted = through_cmd(argv)
+                settings.update(
+                    argv=quoted or argv,
+                    quoted=bool(quoted),
+                    output_file=str(logs.output_file),
+                    temporary_folder=logs.temporary_folder,
+                    has_launcher=bool(command.launcher),
+                )
             self._host = HostProcess(settings)
         except BaseException:
             self._discard_logs()
@@ -122,6 +128,8 @@ class GrpcTransport(Transport):
         if self._failure is None:
             try:
                 message = self._host.link.receive(timeout)
+                if self._answer_bytes is None:
+                    self._host.reports()  # On Windows, a host that is killed takes them along.
                 if message is not None or not self._gave_up():
                     return message
             except (EOFError, OSError):
@@ -217,7 +225,8 @@ class GrpcTransport(Transport):
     def _explain_end(self) -> UnityError:
         reports = self._host.reports()
         if "error" in reports:
-            foreign = foreign_build(self._command.executable) if self._command else ""
+            command = self._command
+            foreign = foreign_build(command.executable, system_of(command)) if command else ""
             kind = PortInUseError if reports.get("port_taken") else LaunchError
             return kind(f"{reports['error']} {foreign}".strip())
         if "too_large" in reports:

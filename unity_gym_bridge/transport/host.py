@@ -8,8 +8,8 @@ hands it two sockets:
   close. The host reports `port`, `pid` and `server`, then `error` (with `port_taken`),
   `exit_code`, `hung_up`, `too_large` (the size, or null if cut short) or `quit_timed_out`.
 
-The host exits after any of the last five, so the owner waits on the link alone, and looks for
-the reason when the link ends. `leftovers.py` ends whatever the launch left running, and
+The host ends both sockets after any of the last five, so the owner waits on the link alone, and
+looks for the reason when the link ends. `leftovers.py` ends whatever the launch left running, and
 `direct_server.py` stands in for grpcio's public server wherever it works.
 """
 
@@ -125,27 +125,46 @@ class Relay:
 
         # gRPC does not tell of a connection that drops between calls. Listing connections is
         # costly, so do it only when the number of open files has changed.
-        process: Any = psutil.Process()
-        count_files = process.num_handles if sys.platform == "win32" else process.num_fds
-        connections = getattr(process, "net_connections", None) or process.connections
+        # On Windows it is cheap, and that number says little.
+        count_files = time.monotonic if sys.platform == "win32" else psutil.Process().num_fds
         files = None
         while not self._said_goodbye.wait(_POLL_SECONDS) and lives():
             if self._peer and files != (files := count_files()):
-                ends = (port, int(self._peer.rpartition(":")[2]))
-                # Twice, as a listing can skip an entry while other programs open sockets.
-                states = (
-                    c.status
-                    for _ in range(2)
-                    for c in connections("tcp")
-                    if c.raddr and (c.laddr.port, c.raddr.port) == ends
-                )
-                if psutil.CONN_ESTABLISHED not in states:
-                    return
+                peer_port = int(self._peer.rpartition(":")[2])
+                with contextlib.suppress(psutil.Error, OSError, NotImplementedError):
+                    if not _is_listed(port, peer_port) and _connections_are_listed():
+                        return
 
     def close(self) -> None:
         """End the link, which wakes both the owner and a waiting call."""
         with contextlib.suppress(OSError):
             self._link.shutdown(socket.SHUT_RDWR)
+
+
+def _is_listed(port: int, peer_port: int) -> bool:
+    """Whether the system lists a connection that this process accepted."""
+    import psutil
+
+    # Wine does not know whose a connection is, and macOS shows only root those of others.
+    scope: Any = psutil if sys.platform == "win32" else psutil.Process()
+    connections = getattr(scope, "net_connections", None) or scope.connections
+    # Twice, as a listing can skip an entry while other programs open sockets.
+    return any(
+        c.status == psutil.CONN_ESTABLISHED and (c.laddr.port, c.raddr.port) == (port, peer_port)
+        for _ in range(2)
+        for c in connections("tcp")
+        if c.raddr
+    )
+
+
+def _connections_are_listed() -> bool:
+    """Look for a connection that is known to be open. WSL 1 and some sandboxes list none."""
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_connection(listener.getsockname()) as client,
+        listener.accept()[0],
+    ):
+        return _is_listed(listener.getsockname()[1], client.getsockname()[1])
 
 
 class MemoryWatch:
@@ -239,11 +258,14 @@ def _bind_error(address: str, port: int) -> OSError | None:
     return None
 
 
-def launch(argv: list[str], output_file: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
-    """Start the player, in this process's group."""
+def launch(
+    argv: list[str], output_file: str, env: dict[str, str], *, quoted: bool = False
+) -> subprocess.Popen[bytes]:
+    """Start the player, in this process's group. `quoted` words are ready for cmd.exe."""
+    command = " ".join(argv) if quoted else argv
     try:
         with open(output_file, "ab") as output:
-            return subprocess.Popen(argv, stdout=output, stderr=output, env=env)
+            return subprocess.Popen(command, stdout=output, stderr=output, env=env)
     except (OSError, ValueError) as error:
         advice = "Check that it is installed, and that it was built for this system."
         reason = getattr(error, "strerror", None) or error
@@ -325,7 +347,8 @@ class Host:
     """One player's server, from the settings to the end."""
 
     def __init__(self, link: socket.socket, control: socket.socket, group: ProcessGroup) -> None:
-        self._control = control
+        self._link, self._control = link, control
+        self._server: grpc.Server | None = None
         self._control_lines = control.makefile("rb")
         self._settings = json.loads(self._control_lines.readline())
         self._relay = Relay(link, self._settings["message_bytes"], self._refuse_message)
@@ -336,6 +359,15 @@ class Host:
 
     def run(self) -> None:
         """Serve until the player exits, or the owner closes or dies."""
+        try:
+            self._serve()
+            if self._link.family in (socket.AF_INET, socket.AF_INET6):
+                self._linger()
+        finally:
+            if self._is_orphan():
+                self._leftovers.remove_logs(self._settings.get("temporary_folder"))
+
+    def _serve(self) -> None:
         settings = self._settings
         # After the standard library, so that a user's random.py does no harm here.
         sys.path += settings["sys_path"]
@@ -347,9 +379,12 @@ class Host:
             server, port = serve(
                 lambda: new_server(self._relay), settings["host"], settings["port"]
             )
+            self._server = server
             if "argv" in settings:
                 argv = [str(port) if word is None else word for word in settings["argv"]]
-                player = launch(argv, settings["output_file"], player_env)
+                player = launch(
+                    argv, settings["output_file"], player_env, quoted=settings["quoted"]
+                )
                 self._leftovers.post_guard(settings["temporary_folder"])
             self._report(port=port, pid=player.pid if player else None, server=kind)
             threading.Thread(target=self._await_player, args=(player, port), daemon=True).start()
@@ -370,8 +405,23 @@ class Host:
                 if player.returncode is None:
                     kill_tree(player)
                 self._leftovers.end()
-            if self._orphaned or self._group.owner_is_gone():
-                self._leftovers.remove_logs(settings.get("temporary_folder"))
+
+    def _linger(self) -> None:
+        """Free the port and end the sockets, but stay until the owner has read them and ends us.
+
+        On Windows a socket pair is a TCP connection. An exit resets it, and a reset discards what
+        the other end has yet to read: our reports, and the player's last message.
+        """
+        for end in (self._link, self._control):
+            with contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_WR)
+        if self._server is not None:
+            self._server.stop(0.0)
+        while not self._is_orphan():
+            time.sleep(_POLL_SECONDS)
+
+    def _is_orphan(self) -> bool:
+        return self._orphaned or self._group.owner_is_gone()
 
     def _refuse_message(self, size: int | None) -> None:
         self._report(too_large=size)

@@ -71,7 +71,7 @@ class HostProcess:
             with contextlib.suppress(OSError):
                 self._send_control(grace=grace_seconds)
                 self.link.socket.shutdown(socket.SHUT_RDWR)
-            # Let the host exit by itself if it can, because only it can reap the player.
+            # Let the host finish by itself if it can, because only it can reap the player.
             self._read_reports(grace_seconds + _EXIT_SECONDS)
         finally:
             self._kill()
@@ -89,7 +89,7 @@ class HostProcess:
         self._control.sendall(json.dumps(fields).encode() + b"\n")
 
     def _read_reports(self, seconds: float) -> None:
-        """Collect reports until the host exits or the time is up."""
+        """Collect reports until the host has finished or the time is up."""
         deadline = time.monotonic() + seconds
         with contextlib.suppress(OSError):
             while True:

@@ -17,6 +17,7 @@ if __name__ == "__main__":
 
 import contextlib
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -26,6 +27,10 @@ from typing import Any
 KEEP_FILE = ".keep"
 
 _VARIABLE = "UGB_LAUNCH_ID"
+# Whichever Wine program comes first starts these for all. They leave after the last one.
+_SHARED_BY_WINE = re.compile(
+    r"wineserver\d*|(wineboot|services|winedevice|plugplay|svchost|rpcss|explorer)\.exe"
+)
 _KILL_SECONDS = 2.0
 _EXEC_SECONDS = 0.05
 
@@ -87,11 +92,10 @@ class Leftovers:
         return list(filter(self._is_marked, psutil.process_iter()))
 
     def _is_marked(self, process: Any) -> bool:
-        import psutil
-
         try:
-            return bool(process.environ().get(_VARIABLE) == self._id)
-        except (psutil.Error, OSError):
+            marked = process.environ().get(_VARIABLE) == self._id
+            return marked and not _SHARED_BY_WINE.fullmatch(process.name())
+        except Exception:  # Not only psutil's own: on macOS, a protected process gives SystemError.
             return False
 
 
