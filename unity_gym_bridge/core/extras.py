@@ -6,6 +6,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+# pyproject.toml leaves these out on Python 3.10, where installing the extra would not help.
+_NEED_PYTHON_3_11 = {"minari": "Minari 0.5.4", "tianshou": "Tianshou 2"}
+
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
@@ -14,8 +17,8 @@ def needs_extra(extra: str) -> Iterator[None]:
         yield
     except ImportError as error:
         caveat = ""
-        if extra == "tianshou" and sys.version_info < (3, 11):
-            caveat = " Move to Python 3.11 or later first: Tianshou 2 has no release for 3.10."
+        if (library := _NEED_PYTHON_3_11.get(extra)) and sys.version_info < (3, 11):
+            caveat = f" Move to Python 3.11 or later first: {library} has no release for 3.10."
         raise ImportError(
             f'{error}. This needs the "{extra}" extra.{caveat} '
             f'In a clone: pip install ".[{extra}]". '
