@@ -15,7 +15,7 @@ GENERATED := unity_gym_bridge/protocol/generated
 PLAIN := -m "not oracle and not unity"
 
 .PHONY: bench demo test test-all lint test-wheel test-oldest test-libraries test-oracle test-beside-mlagents
-.PHONY: test-oldest-libraries docs test-unity unity-player protos check-protos
+.PHONY: test-oldest-libraries docs test-unity test-windows unity-player protos check-protos
 
 demo: $(VENV)/.has-package
 	$(BIN)/python -c "from unity_gym_bridge import mock; mock.write_build('ball', 'build/demo')"
