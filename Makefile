@@ -90,13 +90,15 @@ test-unity: .venv-all/.ready unity-player
 unity-player: | $(BIN)/python
 	$(BIN)/python tests/unity/player/build.py .unity --micromamba "$(MICROMAMBA)"
 
-# Launches are slow under Wine, so the soak tests and the fallback gRPC server are left to Linux.
 WINDOWS_TESTS := $(addprefix tests/,windows scenarios transport mock/test_build.py runtime cli recordings core)
+# Launches are slow under Wine. These repeat what other tests cover there, and are left to Linux.
+SLOW_UNDER_WINE := soak or released_build_of_a_built_in or (public and test_grpc_transport) \
+	or (left_behind and wrapped and not killed)
 
 test-windows: .wine/.ready
 	tests/windows/copy.sh
-	tests/windows/wine.sh python -m pytest -q -n auto $(PLAIN) -k "not (soak or public)" \
-	$(WINDOWS_TESTS) $(PYTEST_ARGS)
+	tests/windows/wine.sh python -m pytest -q -n auto --dist worksteal --timeout 300 $(PLAIN) \
+	-k "not ($(SLOW_UNDER_WINE))" $(WINDOWS_TESTS) $(PYTEST_ARGS)
 
 lint: $(VENV)/.has-extra-lint
 	$(BIN)/ruff check .
