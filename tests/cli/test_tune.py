@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from tests.experience.test_tuning import game, machine  # noqa: F401
 from unity_gym_bridge import mock
 from unity_gym_bridge.cli import run_report
+from unity_gym_bridge.cli.option_lines import trainer_lines
 from unity_gym_bridge.cli.run import run_command
 from unity_gym_bridge.experience.tuning_machine import Usage
 
@@ -22,11 +24,28 @@ def test_the_python_and_the_flags_say_the_same_as_the_json(ugb):
     names = {"ugb": type("Spy", (), {"make_vec": lambda build, **given: given})}
     exec(python.strip(), names)
     assert names["envs"] == options
+    if os.name == "nt":  # PowerShell doubles a quote that stands within quotes.
+        flags = flags.replace("''", "'\"'\"'")
     parsed = run_command.make_context("run", shlex.split(flags)[2:]).params["options"]
     assert {**parsed, "players": 2} == {**options, "timeout": float("inf")}
     assert trainer.strip() == "--num-envs 2 --time-scale 100 --capture-frame-rate 15"
     assert "bound by the frame cap" in result.out
     assert "Timing time_scale=100" in result.err
+
+
+@pytest.mark.parametrize(
+    ("options", "flags", "imposed"),
+    [
+        ({"engine": {"capture_frame_rate": None}}, "--capture-frame-rate 0", None),
+        ({"time_scale": 1.0}, "--time-scale 1 --capture-frame-rate 0", None),
+        ({"engine": {"time_scale": None}}, "--capture-frame-rate 0", "--time-scale 20"),
+        ({"time_scale": 50, "engine": {"quality_level": None}}, "--time-scale 50", "-level 5"),
+    ],
+)
+def test_the_trainers_flags_account_for_settings_left_to_the_game(options, flags, imposed):
+    _, line, *notes = trainer_lines({"players": 2, **options})
+    assert line == f"  --num-envs 2 {flags}"
+    assert [f"{imposed} unless" in note for note in notes] == ([True] if imposed else [])
 
 
 def test_ctrl_c_prints_the_best_so_far(ugb, machine):  # noqa: F811

@@ -1,15 +1,12 @@
-"""The lines that `ugb inspect` and `ugb tune` offer. Each runs as it is."""
+"""The lines that `ugb inspect` offers to open a scene. Each runs as it is."""
 
 from __future__ import annotations
 
-import math
-import os
-import re
-import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from unity_gym_bridge.cli.option_lines import python_call
 from unity_gym_bridge.core.scene_spec import SceneSpec
 from unity_gym_bridge.core.specs import BehaviorSpec
 from unity_gym_bridge.envs.spaces import BehaviorSpaces
@@ -109,53 +106,6 @@ class Suggestions:
 
     def _call(self, call: str, **view: Any) -> str:
         return python_call(call, self.build, {**view, **self.options})
-
-
-def python_call(call: str, build: str, options: Mapping[str, Any]) -> str:
-    arguments = [repr(build)]
-    for name, value in options.items():
-        arguments.append(f"{name}=float('inf')" if value == math.inf else f"{name}={value!r}")
-    return f"{call}({', '.join(arguments)})"
-
-
-def command_line(command: str, build: str, options: Mapping[str, Any]) -> str:
-    """The line that gives a `BuildCommand` these options. None of them takes `players`."""
-    words = [build]
-    for name, value in options.items():
-        flag = "--parameter" if name == "parameters" else _flag(name)
-        if name in ("engine", "parameters"):
-            for key, number in value.items():
-                words += [flag, f"{key}={'none' if number is None else number}"]
-        elif name == "graphics":
-            words.append(flag)
-        elif name == "launcher":
-            words += [flag, shlex.join(value)]
-        elif name not in ("args", "players"):
-            words += [flag, "inf" if value is None else str(value)]  # None is no time limit
-    if options.get("args"):
-        words += ["--", *options["args"]]
-    return " ".join([command, *map(_for_powershell if os.name == "nt" else shlex.quote, words)])
-
-
-def _for_powershell(word: str) -> str:
-    """Quote a word for PowerShell and, where one spelling suits both, for cmd.exe."""
-    # PowerShell splits "-a.b" and "-a:b" in two, and takes curly quotes for straight ones.
-    if re.fullmatch(r"-[\w-]*|[\w./\\][\w./\\:=+-]*", word):
-        return word
-    if not re.search(r'[$`"\u201c-\u201e]|\\\Z', word):
-        return f'"{word}"'
-    return "'" + re.sub(r"['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"
-
-
-def trainer_flags(options: Mapping[str, Any]) -> str:
-    """The number of players and the engine settings, as `mlagents-learn` spells them."""
-    values = {"num_envs": options["players"], "time_scale": options.get("time_scale")}
-    values.update(options.get("engine", {}))
-    return " ".join(f"{_flag(k)} {v:g}" for k, v in values.items() if v is not None)
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 def _idle(behavior: BehaviorSpec) -> _Code:

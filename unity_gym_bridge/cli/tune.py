@@ -7,9 +7,8 @@ from typing import Any
 import click
 
 from unity_gym_bridge.cli.build_command import BuildCommand
-from unity_gym_bridge.cli.run_report import number
-from unity_gym_bridge.cli.suggestions import command_line, python_call, trainer_flags
-from unity_gym_bridge.cli.terminal import counted, notify, say, show_table
+from unity_gym_bridge.cli.option_lines import command_line, python_call, trainer_lines
+from unity_gym_bridge.cli.terminal import counted, notify, number, say, show_table
 from unity_gym_bridge.experience.tuning import SECONDS, Tuner, describe
 from unity_gym_bridge.experience.tuning_report import TuneReport
 
@@ -84,5 +83,5 @@ def _show_report(build: str, report: TuneReport) -> None:
     say("As flags, for the commands that run one player:")
     say(f"  {command_line('ugb run', build, report.options)}")
     if best != default:
-        say("To add to ugb learn or mlagents-learn:")
-        say(f"  {trainer_flags(report.options)}")
+        for line in trainer_lines(report.options):
+            say(line)
