@@ -65,4 +65,6 @@ def main() -> None:
     Results go to stdout; progress, warnings and errors go to stderr. The exit code is 0 for
     success, 1 for an error, 2 for a malformed command line and 130 after Ctrl-C. In each case the
     player is ended.
+
+    With --json, stdout holds one object with a "version", or nothing if an error left no result.
     """

@@ -13,8 +13,7 @@ import numpy as np
 
 from unity_gym_bridge.cli.matches import team_of
 from unity_gym_bridge.cli.policy_option import PolicyChoice
-from unity_gym_bridge.cli.run_report import number, print_json
-from unity_gym_bridge.cli.terminal import counted, notify, say, show_table
+from unity_gym_bridge.cli.terminal import counted, notify, number, print_json, say, show_table
 from unity_gym_bridge.core.errors import FileFormatError, SceneMismatchError
 from unity_gym_bridge.core.progress import progress_bar
 from unity_gym_bridge.envs.pool import PoolStep, UnityPoolEnv, make_pool

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-import click
 import numpy as np
 
 from unity_gym_bridge.cli.matches import RULE, Matches, Score
-from unity_gym_bridge.cli.terminal import counted, say, show_table
+from unity_gym_bridge.cli.terminal import counted, number, print_json, say, show_table
 from unity_gym_bridge.envs.pool import PoolStep, UnityPoolEnv
 from unity_gym_bridge.envs.tally import EpisodeTally
+from unity_gym_bridge.envs.view import seconds_waited
 from unity_gym_bridge.experience.tuning_machine import usage
 from unity_gym_bridge.experience.tuning_speed import split_time
 from unity_gym_bridge.protocol.statistics import Stat
@@ -37,7 +36,7 @@ class RunReport:
         self._summaries: dict[str, _EpisodeSummary] = defaultdict(_EpisodeSummary)
         self._matches = Matches()
         self._usage = usage(pool)
-        self._launching, self._start = pool.seconds_waited, time.perf_counter()
+        self._launching, self._start = seconds_waited(pool), time.perf_counter()
 
     def add(self, received: Mapping[str, PoolStep]) -> None:
         for name, own in received.items():
@@ -51,7 +50,7 @@ class RunReport:
             f"({_rate(self.steps, seconds)} steps/s), seed {self._seed}"
         )
         if self.steps:
-            waited = self._pool.seconds_waited - self._launching
+            waited = seconds_waited(self._pool) - self._launching
             shares = split_time(self.stepping, waited, self._usage, usage(self._pool))
             idle = shares.get("frame_cap", 0.0) if waited > _SHORTEST_CPU_READING else 0.0
             _show_step_time(self.steps, waited, self.stepping, idle)
@@ -74,11 +73,6 @@ class RunReport:
                 },
             }
         )
-
-
-def print_json(result: dict[str, Any]) -> None:
-    """Print strict JSON, in which NaN and infinity are null."""
-    click.echo(json.dumps(json.loads(json.dumps(result), parse_constant=lambda _: None), indent=2))
 
 
 class _EpisodeSummary:
@@ -172,10 +166,6 @@ def _show_statistics(statistics: Mapping[str, Stat | str]) -> None:
     if rows:
         say()
         show_table(["Game statistic", "Value", "Count"], rows)
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def _rate(count: int, seconds: float) -> str:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Sequence
+from typing import Any
 
+import click
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -35,5 +38,15 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     stdout.print(table)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def print_json(result: dict[str, Any]) -> None:
+    """Print strict JSON, in which NaN and infinity are null, with the version of its layout."""
+    strict = json.loads(json.dumps(result), parse_constant=lambda _: None)
+    click.echo(json.dumps({"version": 1, **strict}, indent=2))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -243,6 +243,11 @@ def logged_exceptions(view: View) -> Mapping[Any, GameError]:
     return view._engine.game.notices.game_errors
 
 
+def seconds_waited(view: View) -> float:
+    """How long the view has waited for Unity and gRPC so far, summed over the players."""
+    return view._engine.seconds_waited
+
+
 def reset_parameters(options: Mapping[str, Any] | None) -> Parameters | None:
     """The parameters in `reset`'s options. Other keys belong to wrappers and test suites."""
     if options is not None and not isinstance(options, Mapping):
