@@ -77,7 +77,7 @@ class Rollouts(BaseCallback):
         return True
 
     def note_decisions(self, obs):
-        for row in np.flatnonzero(self.training_env.acting):
+        for row in np.flatnonzero(self.training_env.unwrapped._acting):
             many = isinstance(obs, dict)
             self.note(self.values, {k: obs[k][row] for k in obs} if many else obs[row])
 
@@ -230,7 +230,7 @@ def test_vec_normalize_counts_real_decisions_only(truth):
         model = sb3.exact(small(SAC, normalizer)).learn(300)
         waiting = model._decisions.finished
         obs, _, rewards, *_ = replayed(model, truth)
-        decisions = env.counts.transitions + env.counts.outstanding + env.acting.sum()
+        decisions = env.counts.transitions + env.counts.outstanding + env.unwrapped._acting.sum()
     moments = normalizer.obs_rms
     assert (moments["b"] if isinstance(moments, dict) else moments).count // 1 == decisions
     running, returns = defaultdict(float), []

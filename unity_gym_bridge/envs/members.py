@@ -63,11 +63,6 @@ class ViewMembers:
         return self._engine.seed
 
     @property
-    def seconds_waited(self) -> float:
-        """How long the env has waited for Unity and gRPC so far, summed over the players."""
-        return self._engine.seconds_waited
-
-    @property
     def parameters(self) -> Parameters:
         """The environment parameters that are set, and the same, in all players."""
         first, *rest = self._engine.parameters

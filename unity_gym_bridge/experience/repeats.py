@@ -61,20 +61,6 @@ class Comparison(NamedTuple):
     equal_steps: int
     differs: bool
 
-    @property
-    def first_difference(self) -> int | None:
-        """The first step that differs, where 0 holds the first observations."""
-        return self.equal_steps if self.differs else None
-
-
-def play(
-    build: BuildLike, *, steps: int, seconds: float = math.inf, **options: Unpack[PlayerOptions]
-) -> Run:
-    """Play random allowed actions in a new player. `seconds` counts from before its launch."""
-    deadline = time.monotonic() + seconds
-    with make_pool(build, group_reward="separate", **options) as pool:
-        return record(pool, steps=steps, deadline=deadline)
-
 
 def record(pool: UnityPoolEnv, *, steps: int, deadline: float, episodes: int = 0) -> Run:
     """Play a new pool until it has these steps and episode ends. The last actions stay unsent."""

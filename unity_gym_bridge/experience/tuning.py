@@ -25,14 +25,14 @@ from unity_gym_bridge.runtime.builds import BuildLike, can_relaunch, resolve_bui
 from unity_gym_bridge.runtime.options import PlayerOptions, Settings, takes
 
 SECONDS = 60.0
-# The run that candidates must repeat goes on until it has both, or its time is up.
+# The run that candidates must repeat has this many steps and episode ends, unless time is up.
 _STEPS, _EPISODES = 1000, 5
 _FEWEST_STEPS = 30
 # A run within one frame cannot show what frames do. A step may be one tick of the game's physics.
 _FEWEST_FRAMES, _TICK_SECONDS = 2, 0.02
 # Shares of the time.
 _RECORDING, _TIMING, _GLANCE, _ENGINE_SEARCH = 1 / 7, 1 / 40, 1 / 25, 0.7
-# A gain must be at least the first. Below the second, both sides are launched and timed again.
+# A gain counts from _LEAST_GAIN on. Below _CLEAR_GAIN, both sides are launched and timed again.
 _LEAST_GAIN, _CLEAR_GAIN = 1.1, 2.0
 _SLOWER_CLOSE_SECONDS = 1.5
 _MEMORY_SHARE = 0.5  # of what is free; the learner needs the rest

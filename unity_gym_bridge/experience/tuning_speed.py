@@ -10,6 +10,7 @@ import numpy as np
 
 from unity_gym_bridge.core.actions import Actions
 from unity_gym_bridge.envs.pool import UnityPoolEnv
+from unity_gym_bridge.envs.view import seconds_waited
 from unity_gym_bridge.experience.actor import Actor
 from unity_gym_bridge.experience.tuning_machine import Usage, usage
 
@@ -38,9 +39,9 @@ def measure(pool: UnityPoolEnv, seconds: float) -> Speed:
     """Play random actions for about this long, and for at least a step after warming up."""
     act = Actor(pool)
     _play(pool, act, _WARM_UP_SHARE * seconds)
-    before, waited, start = usage(pool), pool.seconds_waited, time.perf_counter()
+    before, waited, start = usage(pool), seconds_waited(pool), time.perf_counter()
     decisions, choosing = _play(pool, act, seconds)
-    elapsed, waited, after = time.perf_counter() - start, pool.seconds_waited - waited, usage(pool)
+    elapsed, waited, after = time.perf_counter() - start, seconds_waited(pool) - waited, usage(pool)
     shares = split_time(elapsed - choosing, waited, before, after)
     return Speed(decisions / elapsed, shares, after.memory if after else 0)
 

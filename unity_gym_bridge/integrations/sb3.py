@@ -109,8 +109,6 @@ class UnityVecEnv(ViewMembers, VecEnv):  # type: ignore[misc]
         view: The `make_vec` environment underneath. SB3's wrappers pass this attribute through.
         sensor_keys: For each key of the view's `Dict` observation, the key that SB3 sees. They
             differ where PyTorch would refuse the name for a module.
-        acting: Which rows asked for a decision in the last step or reset.
-        ended: Which rows' episodes ended in it.
     """
 
     view: UnityVectorEnv
@@ -125,8 +123,9 @@ class UnityVecEnv(ViewMembers, VecEnv):  # type: ignore[misc]
         self.metadata["render_fps"] = view.metadata["render_fps"]
         self._masks: Array | None = None
         self._actions: Any = None
-        self.acting: Array = np.zeros(self.num_envs, np.bool_)
-        self.ended: Array = np.zeros(self.num_envs, np.bool_)
+        # For `exact`: the rows that asked in the last step or reset, and those that ended in it.
+        self._acting: Array = np.zeros(self.num_envs, np.bool_)
+        self._ended: Array = np.zeros(self.num_envs, np.bool_)
         advise_on_padding(view, "Call sb3.exact(model) before learn() to leave them out.")
         self._tally = EpisodeTally(self.num_envs)
         self._opened_at = time.time()
@@ -146,7 +145,7 @@ class UnityVecEnv(ViewMembers, VecEnv):  # type: ignore[misc]
         self._reset_seeds()
         self._reset_options()
         self._tally.end(slice(None))
-        self.reset_infos, self.ended = self._take_info(info), np.zeros(self.num_envs, np.bool_)
+        self.reset_infos, self._ended = self._take_info(info), np.zeros(self.num_envs, np.bool_)
         return rename_sensors(obs, self.sensor_keys)
 
     def step_async(self, actions: Array) -> None:
@@ -154,7 +153,7 @@ class UnityVecEnv(ViewMembers, VecEnv):  # type: ignore[misc]
 
     def step_wait(self) -> VecEnvStepReturn:
         obs, rewards, terminated, truncated, info = self.view.step(self._actions)
-        self.ended = dones = terminated | truncated
+        self._ended = dones = terminated | truncated
         self._tally.add(slice(None), rewards)
         # Close the old episodes first: this step's initial reward belongs to the new ones.
         episodes = {row: self._close_episode(row) for row in np.flatnonzero(dones).tolist()}
@@ -206,7 +205,7 @@ class UnityVecEnv(ViewMembers, VecEnv):  # type: ignore[misc]
         return [wrapper_class is Monitor for _ in self._get_indices(indices)]
 
     def _take_info(self, info: dict[str, Any]) -> list[dict[str, Any]]:
-        self._masks, self.acting = info.get("action_mask"), info["acting"]
+        self._masks, self._acting = info.get("action_mask"), info["acting"]
         self._tally.add(slice(None), info["initial_reward"], decisions=info["acting"])
         columns = [info[key].tolist() for key in _INFO_KEYS]
         return [dict(zip(_INFO_KEYS, row, strict=True)) for row in zip(*columns, strict=True)]

@@ -18,6 +18,7 @@ import numpy as np
 
 from unity_gym_bridge.core.arrays import Array
 from unity_gym_bridge.core.extras import needs_extra
+from unity_gym_bridge.envs.nested import stack
 from unity_gym_bridge.envs.view import advise_on_padding, layers
 
 with needs_extra("sb3"):
@@ -94,7 +95,7 @@ def _check_model(model: Any) -> None:
 
 def _adapter(env: Any) -> Any:
     """The `UnityVecEnv` under SB3's wrappers."""
-    if "acting" not in vars(env.unwrapped):
+    if "_acting" not in vars(env.unwrapped):
         raise TypeError(f"exact() needs an env from sb3.make(); got {env.unwrapped!r:.80}.")
     if any(isinstance(layer, VecFrameStack) for layer in layers(env)):
         raise ValueError(
@@ -126,12 +127,6 @@ def _row(batch: Any, row: int) -> Any:
     if isinstance(batch, dict):
         return {key: _row(value, row) for key, value in batch.items()}
     return None if batch is None else batch[row].copy()
-
-
-def _stack(rows: Any) -> Any:
-    if isinstance(rows[0], dict):
-        return {key: _stack([row[key] for row in rows]) for key in rows[0]}
-    return None if rows[0] is None else np.stack(rows)
 
 
 class _Steps(int):
@@ -167,7 +162,7 @@ class _Decisions(VecEnvWrapper):  # type: ignore[misc]
             return self.venv.reset()
 
     def step_async(self, actions: Array) -> None:
-        if self.asking is not self.adapter.acting:
+        if self.asking is not self.adapter._acting:
             raise RuntimeError(
                 "Something else stepped or reset the env during learn(), so transitions would be "
                 "wrong. Give EvalCallback and evaluate_policy an env of their own."
@@ -178,7 +173,7 @@ class _Decisions(VecEnvWrapper):  # type: ignore[misc]
     def step_wait(self) -> Any:
         with self.real_statistics():
             obs, rewards, self.dones, infos = self.venv.step_wait()
-        self.asked, self.asking = self.asking, self.adapter.acting
+        self.asked, self.asking = self.asking, self.adapter._acting
         # A replaced player never showed what came of its last actions.
         self.finishing = self._answered(self.dones) & ~np.array([i["restarted"] for i in infos])
         self.waiting &= ~self._answered(self.dones)
@@ -188,24 +183,26 @@ class _Decisions(VecEnvWrapper):  # type: ignore[misc]
     @contextmanager
     def real_statistics(self) -> Iterator[None]:
         """Have `VecNormalize` count the observations and rewards of real decisions only."""
-        with ExitStack() as stack:
+        with ExitStack() as overrides:
             for env in self.normalizers:
-                stack.enter_context(_overriding(env, _update_reward=partial(self._add_return, env)))
+                overrides.enter_context(
+                    _overriding(env, _update_reward=partial(self._add_return, env))
+                )
                 held = vars(env).get("obs_rms", {})
                 for moments in held.values() if isinstance(held, dict) else [held]:
                     update = partial(self._add_observations, moments.update)
-                    stack.enter_context(_overriding(moments, update=update))
+                    overrides.enter_context(_overriding(moments, update=update))
             yield
 
     def _answered(self, dones: Array) -> Any:
-        return self.waiting & (self.adapter.acting | dones)
+        return self.waiting & (self.adapter._acting | dones)
 
     def _add_observations(self, update: Any, obs: Array) -> None:
-        if self.adapter.acting.any():
-            update(obs[self.adapter.acting])
+        if self.adapter._acting.any():
+            update(obs[self.adapter._acting])
 
     def _add_return(self, env: Any, rewards: Array) -> None:
-        if (rows := self._answered(self.adapter.ended)).any():
+        if (rows := self._answered(self.adapter._ended)).any():
             env.returns[rows] = env.returns[rows] * env.gamma + rewards[rows]
             env.ret_rms.update(env.returns[rows])
 
@@ -225,12 +222,12 @@ class _Exact(BaseAlgorithm):  # type: ignore[misc]
             self._decisions = _Decisions(self)
         env = self._decisions
         advise_on_padding(env.adapter.view, None)
-        if self._interrupted or env.asking is not env.adapter.acting:
+        if self._interrupted or env.asking is not env.adapter._acting:
             self._last_obs = None  # it is out of date, and this makes SB3 reset the env
         with env.real_statistics():
             result = super()._setup_learn(*args, **kwargs)
-        if env.asking is not env.adapter.acting:
-            env.asking, env.waiting[:], env.latest = env.adapter.acting, False, {}
+        if env.asking is not env.adapter._acting:
+            env.asking, env.waiting[:], env.latest = env.adapter._acting, False, {}
             if isinstance(self, OnPolicyAlgorithm):
                 env.finished.clear()
         _silence_evaluations(result[1])
@@ -311,7 +308,7 @@ class _OnPolicy(_Exact):
             step = rollout[start : start + self.n_envs]
             rows = [(*d.columns, d.reward, d.value, d.log_prob, d.advantage) for d in step]
             obs, actions, firsts, masks, rewards, values, log_probs, advantages = map(
-                _stack, zip(*rows, strict=True)
+                stack, zip(*rows, strict=True)
             )
             buffer.advantages[buffer.pos] = advantages
             extra = {} if masks is None else {"action_masks": masks}
@@ -337,7 +334,7 @@ class _OffPolicy(_Exact):
         if len(env.finished) >= self.n_envs:
             step, env.finished = env.finished[: self.n_envs], env.finished[self.n_envs :]
             *columns, infos = zip(*step, strict=True)
-            obs, actions, next_obs, rewards, dones = map(_stack, columns)
+            obs, actions, next_obs, rewards, dones = map(stack, columns)
             replay_buffer.add(obs, next_obs, actions, rewards, dones, list(infos))
             env.stored += 1
             self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
