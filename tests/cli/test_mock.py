@@ -3,6 +3,7 @@ import sys
 import pytest
 
 from unity_gym_bridge import PlayerExitedError, inspect, mock
+from unity_gym_bridge.transport.find import find_executable
 
 SOURCE = """
 from unity_gym_bridge import mock
@@ -39,6 +40,19 @@ def test_a_spec_file_becomes_a_build(ugb):
     assert inspect("out", steps=30) == spec
 
 
+def test_a_real_build_that_replaced_a_mock_is_not_overwritten(ugb):
+    executable = find_executable(mock.write_build("line", "out"))
+    executable.write_bytes(b"\x7fELF a real player")
+    assert "not a mock build" in ugb("mock", "line", "out", code=1).err
+    assert executable.read_bytes() == b"\x7fELF a real player"
+
+
+def test_it_names_another_build_in_the_folder(ugb):
+    first = mock.write_build("line", "out")
+    assert not ugb("mock", "line", "out").err
+    assert f"also holds {first.name}" in ugb("mock", "ball", "out").err
+
+
 def test_flags_reach_the_build(ugb):
     ugb("mock", "mock:Line", "out", "--crash-at-step", 2, "--crash-exit-code", 7)
     with pytest.raises(PlayerExitedError, match="crashing at step 2") as error:
@@ -57,7 +71,7 @@ def test_flags_reach_the_build(ugb):
         (["my_game.py:Yours", "out"], 1, "['Mine']"),
         (["absent.py:Mine", "out"], 1, "no file absent.py"),
         (["absent:Mine", "out"], 1, "Cannot import absent"),
-        (["ball", "my_game.py"], 1, "Cannot write the build"),
+        (["ball", "my_game.py"], 1, "is a file. Give a folder"),
         (["ball", "out", "--crash-exit-code", 256], 1, "255 at most"),
     ],
 )

@@ -11,7 +11,7 @@ import click
 from click.core import ParameterSource
 
 from unity_gym_bridge import mock
-from unity_gym_bridge.cli.terminal import say, show_table
+from unity_gym_bridge.cli.terminal import notify, say, show_table
 from unity_gym_bridge.cli.user_code import names_in_file
 from unity_gym_bridge.core.errors import require_file
 from unity_gym_bridge.mock.scenes import SCENES
@@ -40,6 +40,7 @@ def mock_command(
 
     SCENE is a built-in name, a file from `ugb inspect --json`, or a scene of your own as
     module:Class or file.py:Class. Any ML-Agents client can drive the build, on this machine.
+    It replaces an earlier mock of the same scene, but never a real build.
     """
     settings = {
         name: value
@@ -55,9 +56,24 @@ def mock_command(
         raise click.UsageError("Give a scene and a folder, as in: ugb mock ball builds/ball")
     chosen = _find_scene(scene.strip(), settings)
     try:
-        say(str(mock.write_build(chosen, folder)))
+        build = mock.write_build(chosen, folder)
     except OSError as error:
         raise ValueError(f"Cannot write the build into {folder}: {error}") from error
+    say(str(build))
+    if others := _builds_beside(build):
+        notify(
+            f"{folder} also holds {', '.join(others)}. To open a build there, give its own path "
+            "and not the folder's."
+        )
+
+
+def _builds_beside(build: Path) -> list[str]:
+    return sorted(
+        entry.name
+        for entry in build.parent.iterdir()
+        if entry != build
+        and (entry.suffix == ".app" or entry.with_name(f"{entry.stem}_Data").is_dir())
+    )
 
 
 def _find_scene(text: str, settings: dict[str, Any]) -> mock.Scene:

@@ -44,6 +44,7 @@ def write_build(scene: Scene | str, folder: str | os.PathLike[str]) -> Path:
 
     Raises:
         FileExistsError: Something other than a mock build has that name.
+        NotADirectoryError: `folder` is a file.
     """
     if isinstance(scene, str):
         scene = load(scene)
@@ -58,7 +59,11 @@ def write_build(scene: Scene | str, folder: str | os.PathLike[str]) -> Path:
     else:
         build = executable = root / (f"{name}.cmd" if platform == "win32" else f"{name}.x86_64")
         data = root / f"{name}_Data"
-    if (build.exists() or data.exists()) and not (data / SCENE_FILE).exists():
+    if root.is_file():
+        raise NotADirectoryError(f"{root} is a file. Give a folder, such as a new one.")
+    foreign_data = (build.exists() or data.exists()) and not (data / SCENE_FILE).exists()
+    # A real build that was copied over a mock leaves the mock's scene file in place.
+    if foreign_data or (executable.exists() and not _is_mock_script(executable)):
         raise FileExistsError(f"{root} has a {name} that is not a mock build. Use another folder.")
 
     data.mkdir(parents=True, exist_ok=True)
@@ -76,6 +81,11 @@ def write_build(scene: Scene | str, folder: str | os.PathLike[str]) -> Path:
     executable.write_bytes(os.fsencode(script))
     executable.chmod(0o755)
     return build
+
+
+def _is_mock_script(executable: Path) -> bool:
+    content = executable.read_bytes()
+    return content.startswith((b"#!/bin/sh", b"@")) and b"player.py" in content
 
 
 def _pickle(scene: Scene) -> bytes:
