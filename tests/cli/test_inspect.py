@@ -8,6 +8,7 @@ from gymnasium.vector.utils import batch_space
 import unity_gym_bridge
 from tests.cli.scenes import Blind, Shifts, Worker
 from tests.support.extras import skipping_missing_extras
+from tests.support.processes import WINDOWS
 from unity_gym_bridge import SceneSpec, mock
 
 pytestmark = pytest.mark.filterwarnings("ignore::unity_gym_bridge.UnityWarning")
@@ -196,7 +197,7 @@ def test_the_line_repeats_the_options(ugb):
 
 def test_the_line_quotes_a_path_and_keeps_the_players_arguments(ugb, tmp_path):
     build = mock.write_build("line", tmp_path / "Bob's [new] game")
-    log = tmp_path / 'a "log".txt'
+    log = tmp_path / ("a 'log'.txt" if WINDOWS else 'a "log".txt')
     (line,) = suggestions(ugb("inspect", build, "--steps", 2, "--", "-logFile", log).out)
     log.unlink()
     play(line, steps=2)

@@ -1,6 +1,5 @@
 import json
 import re
-import signal
 import subprocess
 import sys
 from collections import Counter
@@ -9,7 +8,7 @@ import psutil
 import pytest
 
 from tests.cli.scenes import Shifts, Worker
-from tests.support.processes import eventually, is_running
+from tests.support.processes import InTerminal, eventually, is_running
 from unity_gym_bridge import mock
 
 
@@ -83,7 +82,6 @@ def test_returns_equal_unitys_ledger(ugb, real_player, tmp_path, scene):
     assert figures(result, "return") == [pytest.approx(expected, rel=1e-3)]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 @pytest.mark.parametrize("command", ["run", "inspect"])
 def test_ctrl_c_leaves_no_player(tmp_path, command):
     playing = tmp_path / "playing"
@@ -94,18 +92,16 @@ def test_ctrl_c_leaves_no_player(tmp_path, command):
                 playing.touch()
 
     build = mock.write_build(Announcing(), tmp_path)
-    with subprocess.Popen(
+    with InTerminal(
         [sys.executable, "-m", "unity_gym_bridge", command, build, "--steps", str(10**9)],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        # A background job inherits an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         try:
             assert eventually(playing.exists, seconds=60)
             children = psutil.Process(process.pid).children(recursive=True)
-            process.send_signal(signal.SIGINT)
+            process.press_ctrl_c()
             out, err = process.communicate(timeout=30)
         finally:
             process.kill()

@@ -3,22 +3,21 @@ import shutil
 import socket
 import subprocess
 import sys
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 import unity_gym_bridge as ugb
 from tests.mock.counting import Cast, Counter
 from tests.mock.trainer import RESET, Trainer, answer, greeting
-from tests.support.processes import eventually
+from tests.support.processes import WINDOWS, eventually, write_program
 from unity_gym_bridge import mock
 from unity_gym_bridge.mock.build import BUILD_FORMAT
 from unity_gym_bridge.protocol.generated import mlagents_wire_pb2 as wire
 from unity_gym_bridge.transport.find import find_executable
 from unity_gym_bridge.transport.grpc_transport import GrpcTransport
-
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="runs shell scripts")
 
 CLOSE = wire.UnityMessage(header=wire.Header(status=400))
 GAVE_UP = "Will perform inference instead"
@@ -33,11 +32,13 @@ class Faulty(Cast):
 @contextmanager
 def running(build, *args, **options):
     command = [find_executable(build), *map(str, args)]
-    with subprocess.Popen(command, **options) as process:
+    with psutil.Popen(command, **options) as process:
         try:
             yield process
         finally:
-            process.kill()
+            with suppress(psutil.NoSuchProcess):
+                for one in [*process.children(recursive=True), process]:
+                    one.kill()
 
 
 @contextmanager
@@ -58,7 +59,8 @@ def exchange(link, message):
 
 
 def test_a_build_sends_what_the_scene_sends_in_process_and_quits_when_told(tmp_path):
-    build = mock.write_build("Grid", tmp_path / 'it\'s $HOME; `a` "b" é*')
+    name = "it's $HOME; `a` é &" + ("" if WINDOWS else ' "b" *')
+    build = mock.write_build("Grid", tmp_path / name)
     trainer = Trainer(mock.load("grid"), seed=3)
     with connected(build, tmp_path / "log") as (process, link):
         assert exchange(link, answer(command=RESET)) == trainer.message
@@ -162,8 +164,12 @@ def released_build(name, folder):
     """Unpack a build of format 1, and put this machine's paths in place of its placeholders."""
     shutil.unpack_archive(FIXTURES / "mock-builds-v1.zip", folder)
     build, entry_point = folder / f"{name}.x86_64", folder / f"{name}_Data" / "player.py"
-    build.write_text(build.read_text().replace("/PYTHON", shlex.quote(sys.executable)))
-    build.chmod(0o755)
+    if WINDOWS:  # These builds are from Linux, and only their shell script depends on that.
+        run = f"import runpy; runpy.run_path({str(entry_point)!r}, run_name='__main__')"
+        build = write_program(build, run)
+    else:
+        build.write_text(build.read_text().replace("/PYTHON", shlex.quote(sys.executable)))
+        build.chmod(0o755)
     search_path = [str(Path(entry).absolute()) for entry in sys.path]
     entry_point.write_text(entry_point.read_text().replace("['/SEARCH_PATH']", ascii(search_path)))
     return build

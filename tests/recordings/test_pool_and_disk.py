@@ -50,7 +50,7 @@ def test_a_pool_that_was_closed_while_a_replacement_loaded_plays_back(tmp_path):
     assert list(play(f"playback:{tmp_path}/run")) == live
 
 
-@pytest.mark.skipif(os.name != "posix", reason="limits the size of files")
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no limit on a process's file sizes")
 @pytest.mark.parametrize("noticed_in", ["step", "close"])
 def test_a_full_disk_is_named_and_every_player_ends(tmp_path, noticed_in):
     import resource

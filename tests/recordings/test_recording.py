@@ -1,5 +1,4 @@
 import gzip
-import os
 import pickle
 import subprocess
 import sys
@@ -12,6 +11,7 @@ import pytest
 import unity_gym_bridge as ugb
 from tests.support.drivers import play_parallel, play_pool, play_single, play_vector
 from tests.support.ledger import Generated, Tape
+from tests.support.processes import write_program
 
 pytestmark = pytest.mark.filterwarnings("ignore::unity_gym_bridge.UnityWarning")
 
@@ -126,10 +126,8 @@ def test_an_existing_file_is_kept_and_a_failed_launch_leaves_none(tmp_path):
     with pytest.raises(FileExistsError, match="another name"):
         ugb.make("mock:line", record=tmp_path / "run")
     assert (tmp_path / "run").read_text() == "mine"
-    (tmp_path / "empty.sh").write_text("#!/bin/sh\n")
-    (tmp_path / "empty.sh").chmod(0o755)
     with pytest.raises(ugb.UnityError):
-        ugb.make(tmp_path / "empty.sh", record=tmp_path / "other")
+        ugb.make(write_program(tmp_path / "empty", ""), record=tmp_path / "other")
     with pytest.raises(ValueError, match="Choose one"):
         ugb.make("mock:tag", record=tmp_path / "other")
     assert not (tmp_path / "other").exists()
@@ -161,7 +159,6 @@ def steps_that_play(file):
     return played, message
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 def test_a_killed_run_plays_to_its_last_message(tmp_path):
     script = (
         "import os, sys, unity_gym_bridge as ugb;"

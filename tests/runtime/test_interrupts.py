@@ -5,6 +5,8 @@ import os
 import random
 import signal
 import sys
+import threading
+import time
 from contextlib import contextmanager, suppress
 
 import numpy as np
@@ -12,6 +14,7 @@ import psutil
 import pytest
 
 import unity_gym_bridge as ugb
+from tests.support.processes import WINDOWS, eventually, interrupt
 from unity_gym_bridge import mock
 from unity_gym_bridge.recordings.traffic import MAGIC, TrafficReader
 
@@ -116,21 +119,31 @@ def test_250_seeded_interrupts_in_step_reset_and_close(kind, tmp_path):
 
 @contextmanager
 def interrupted_after(seconds):
-    usual = signal.signal(signal.SIGPROF, signal.default_int_handler)
+    """Counts CPU time. Windows has no timer for that, and its clock ticks every 16 ms."""
+
+    def watch_the_clock(start):
+        eventually(lambda: time.process_time() > start + seconds + 0.05)
+        interrupt()
+
+    number = signal.SIGINT if WINDOWS else signal.SIGPROF
+    usual = signal.signal(number, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_PROF, seconds)
+            if WINDOWS:
+                threading.Thread(target=watch_the_clock, args=(time.process_time(),)).start()
+            else:
+                signal.setitimer(signal.ITIMER_PROF, seconds)
             yield
     finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-        signal.signal(signal.SIGPROF, usual)
+        if not WINDOWS:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(number, usual)
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs a timer signal")
 def test_real_signals_with_real_processes(tmp_path):
     rng, before = random.Random(0), psutil.Process().children(recursive=True)
     with ugb.make_vec(mock.write_build("ball", tmp_path), record=tmp_path / "run") as envs:
-        for _ in range(8):
+        for _ in range(3 if WINDOWS else 8):  # Most rounds cost a launch.
             envs.reset()
             with interrupted_after(rng.uniform(0.001, 0.02)):
                 while True:

@@ -1,25 +1,24 @@
 """A timeout counts only time that was spent waiting for the player."""
 
-import os
 import socket
 import subprocess
 import sys
 import textwrap
 import threading
 import time
+from contextlib import suppress
 
 import numpy as np
 import psutil
 import pytest
 
 import unity_gym_bridge as ugb
-from tests.support.processes import eventually, free_port
+from tests.support.processes import eventually, free_port, players_under
 from tests.support.scripted import Script, ask, end
 from unity_gym_bridge import compat, mock
 from unity_gym_bridge.runtime.builds import resolve_build
 from unity_gym_bridge.runtime.options import Settings
 
-posix_only = pytest.mark.skipif(os.name != "posix", reason="suspends processes")
 LINE = "Line?team=0"
 
 
@@ -46,7 +45,6 @@ def test_a_slow_policy_for_others_does_not_count():
         assert env.step([0])[1] == 1
 
 
-@posix_only
 def test_a_suspend_of_every_process_does_not_count(tmp_path):
     build = mock.write_build(mock.load("line", sleep_seconds=0.6), tmp_path)
     script = f"""
@@ -95,7 +93,6 @@ def test_the_editor_has_no_timeout_unless_one_is_given():
     assert limits(timeout=2) == (np.inf, 2)
 
 
-@posix_only
 def test_a_paused_editor_works_again_after_its_timeout(tmp_path, capsys):
     build, port, players = mock.write_build("line", tmp_path), free_port(), []
 
@@ -108,16 +105,19 @@ def test_a_paused_editor_works_again_after_its_timeout(tmp_path, capsys):
     try:
         with ugb.make("editor", port=port, timeout=1.5, connect_timeout=60) as env:
             env.reset()
-            players[0].suspend()
+            (player,) = players_under()
+            player.suspend()
             with pytest.raises(ugb.PlayerTimeoutError, match="paused, as at a breakpoint"):
                 env.step(0)
-            players[0].resume()
+            player.resume()
             env.reset()
             assert env.step(0)[1] == pytest.approx(-0.01)
             assert (env.counts.transitions, env.counts.abandoned) == (1, 1)
     finally:
         thread.join()
-        players[0].kill()
+        for process in [*players[0].children(recursive=True), players[0]]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
         players[0].wait()
 
 

@@ -1,5 +1,4 @@
 import multiprocessing
-import os
 import socket
 import subprocess
 import sys
@@ -11,9 +10,10 @@ import psutil
 import pytest
 
 import unity_gym_bridge as ugb
-from tests.support.processes import free_port
+from tests.support.processes import WINDOWS, eventually, free_port, needs_fork
 from unity_gym_bridge import mock
 from unity_gym_bridge.side_channels import RawBytesChannel
+from unity_gym_bridge.transport.find import find_executable
 
 
 @pytest.fixture(autouse=True)
@@ -40,14 +40,10 @@ def test_a_busy_port_is_named(tmp_path):
 
 def test_the_editor_is_waited_for(tmp_path, capsys):
     build, port, players = mock.write_build("line", tmp_path), free_port(), []
+    said = []
 
     def press_play():
-        while not any(
-            c.status == psutil.CONN_LISTEN and c.laddr.port == port
-            for child in psutil.Process().children()
-            for c in getattr(child, "net_connections", child.connections)()
-        ):
-            threading.Event().wait(0.02)
+        assert eventually(lambda: said.append(capsys.readouterr().err) or "Play" in "".join(said))
         players.append(subprocess.Popen([build, "--mlagents-port", str(port)]))
 
     thread = threading.Thread(target=press_play, daemon=True)
@@ -56,8 +52,8 @@ def test_the_editor_is_waited_for(tmp_path, capsys):
         env.reset()
         assert env.step(0)[1] == pytest.approx(-0.01)
     thread.join()
-    assert players[0].wait(10) == 0
-    assert f"without a time limit for Unity on port {port}" in capsys.readouterr().err
+    assert players[0].wait(30) == 0
+    assert f"without a time limit for Unity on port {port}" in "".join(said)
 
 
 @pytest.mark.parametrize("protocol", ["API-14", "0.15.0", "1.0.0", "1.5.0"])
@@ -78,17 +74,17 @@ def test_an_unknown_version_is_refused(tmp_path, protocol):
         ugb.make(build)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the names are those of a Linux build")
 def test_a_build_is_found_by_file_stem_or_folder_and_failures_are_named(tmp_path):
     build = mock.write_build("line", tmp_path / "my builds" / "v1.2")
     for path in (build, str(build.with_suffix("")), build.parent):
         with ugb.connect(path) as unity:
             assert list(unity.reset()) == ["Line?team=0"]
-    with pytest.raises(ugb.LaunchError, match=r"Typo\.x86_64"):
+    with pytest.raises(ugb.LaunchError, match="Typo" + (".exe" if WINDOWS else build.suffix)):
         ugb.make(build.with_name("Typo"))
-    build.chmod(0o644)
-    with pytest.raises(ugb.LaunchError, match="chmod"):
-        ugb.make(build)
+    if not WINDOWS:
+        find_executable(build).chmod(0o644)
+        with pytest.raises(ugb.LaunchError, match="chmod"):
+            ugb.make(build)
 
 
 UNKNOWN, ECHO = UUID(int=1), UUID(int=2)
@@ -152,7 +148,7 @@ def test_importing_needs_no_network_and_leaves_no_files(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_can_neither_step_nor_close_its_parents_player(tmp_path):
     def child():

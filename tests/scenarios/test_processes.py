@@ -17,21 +17,24 @@ import psutil
 import pytest
 
 import unity_gym_bridge as ugb
-from tests.support.processes import eventually, free_port, is_running
+from tests.support.processes import (
+    eventually,
+    free_port,
+    interrupt,
+    is_running,
+    players_under,
+    wrapper,
+    write_program,
+)
 from unity_gym_bridge import mock
 
-pytestmark = [
-    pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals"),
-    pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
 ROOT = Path(__file__).parents[2]
 
 
 def the_player():
-    (player,) = [
-        p for p in psutil.Process().children(recursive=True) if "--mlagents-port" in p.cmdline()
-    ]
+    (player,) = players_under()
     return player
 
 
@@ -65,13 +68,13 @@ def test_an_env_outlives_the_thread_that_opened_it(build):
 ENDINGS = {
     "ends": "pass",
     "raises": "raise KeyError",
-    "ctrl-c": "os.kill(os.getpid(), signal.SIGINT)",
-    "killed": "os.kill(os.getpid(), signal.SIGKILL)",
-    "killed with a frozen player": "player.suspend(); os.kill(os.getpid(), signal.SIGKILL)",
+    "ctrl-c": "signal.raise_signal(signal.SIGINT)",
+    "killed": "os.kill(os.getpid(), 9)",
+    "killed with a frozen player": "player.suspend(); os.kill(os.getpid(), 9)",
 }
 
 
-@pytest.mark.parametrize("launcher", [[], ["sh", "-c", '"$@"; true', "sh"]])
+@pytest.mark.parametrize("launcher", [[], wrapper()], ids=["alone", "wrapped"])
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_no_player_is_left_behind(build, tmp_path, ending, launcher):
     script = f"""
@@ -87,7 +90,7 @@ def test_no_player_is_left_behind(build, tmp_path, ending, launcher):
     command = [sys.executable, "-c", textwrap.dedent(script)]
     pids = subprocess.run(command, capture_output=True, timeout=60).stdout.split()
     assert len(pids) >= 2 + bool(launcher)
-    assert eventually(lambda: not any(is_running(int(pid)) for pid in pids), 5)
+    assert eventually(lambda: not any(is_running(int(pid)) for pid in pids))
 
 
 def test_close_ends_a_player_that_ignores_the_request_to_quit(build):
@@ -118,7 +121,7 @@ def test_reset_works_after_ctrl_c_in_mid_step(build):
     with ugb.make_vec(build(freeze_at_step=2, misbehaving_seed=1), players=2, seed=0) as envs:
         envs.reset()
         envs.step([0, 0])
-        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Timer(0.5, interrupt).start()
         with pytest.raises(KeyboardInterrupt):
             envs.step([0, 0])
         signal.signal(signal.SIGINT, usual)
@@ -172,9 +175,8 @@ class NobodyAsks(mock.Scene):
 def test_each_stage_has_its_own_timeout(build, tmp_path, stage):
     options = {"timeout": 1, "connect_timeout": 30, "log_dir": tmp_path / "logs"}
     if stage == "did not connect":
-        path, options["connect_timeout"] = tmp_path / "silent.sh", None
-        path.write_text("#!/bin/sh\nexec sleep 60\n")
-        path.chmod(0o755)
+        path = write_program(tmp_path / "silent", "import time; time.sleep(60)")
+        options["connect_timeout"] = None
     elif stage == "Decision Requester":
         path = mock.write_build(NobodyAsks(), tmp_path)
     else:

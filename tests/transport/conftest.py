@@ -1,11 +1,10 @@
-import shlex
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
+from tests.support.processes import write_program
 from unity_gym_bridge.transport import host
 from unity_gym_bridge.transport.command import PlayerCommand
 from unity_gym_bridge.transport.grpc_transport import GrpcTransport
@@ -24,14 +23,10 @@ def temporary_root(tmp_path, monkeypatch):
 @pytest.fixture
 def build(tmp_path):
     """A launchable build that runs scripted_player.py."""
-    if sys.platform == "win32":
-        pytest.skip("the build is a shell script")
     executable = tmp_path / "my builds" / "v1.2" / "Game.x86_64"
     (executable.parent / "Game_Data").mkdir(parents=True)
     script = Path(__file__).with_name("scripted_player.py")
-    executable.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, str(script)])} "$@"\n')
-    executable.chmod(0o755)
-    return executable
+    return write_program(executable, script.read_text())
 
 
 @pytest.fixture

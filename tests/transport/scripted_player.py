@@ -14,6 +14,11 @@ import grpc
 
 GOODBYE = bytes.fromhex("0a03089003")
 SLEEPER = [sys.executable, "-S", "-c", "import time; time.sleep(60)"]
+DETACHED = (
+    {"creationflags": subprocess.DETACHED_PROCESS | subprocess.CREATE_NEW_PROCESS_GROUP}
+    if sys.platform == "win32"
+    else {"start_new_session": True}
+)
 
 
 def option(flag, default=None):
@@ -34,7 +39,7 @@ def obey(answer):
     if order == b"sleep":
         time.sleep(float(value))
     if order == b"spawn":
-        return b"%d" % subprocess.Popen(SLEEPER, start_new_session=value == b"detached").pid
+        return b"%d" % subprocess.Popen(SLEEPER, **DETACHED if value == b"detached" else {}).pid
     if order == b"zeros":
         return bytes(int(value))
     if order == b"leave":

@@ -4,10 +4,12 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from signal import SIGABRT
 
 import pytest
 
 import unity_gym_bridge as ugb
+from tests.support.processes import WINDOWS, write_program
 from unity_gym_bridge.core.errors import LaunchError, LimitError, PlayerExitedError
 from unity_gym_bridge.runtime.builds import resolve_build
 from unity_gym_bridge.runtime.options import Settings
@@ -18,31 +20,32 @@ from unity_gym_bridge.transport.find import find_executable
 ROOT = Path(__file__).parents[2]
 
 
-def failure(build, script, **options):
-    build.write_text(f"#!/bin/sh\n{script}\n")
+def failure(build, says="", **options):
+    write_program(build, f"print({says!r}); raise SystemExit(1)")
     with pytest.raises(PlayerExitedError, match=r"^Failed at the connect stage") as caught:
         ugb.make(build, **options)
     return str(caught.value)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can lack a display")
 def test_hints_come_only_with_their_cause(build, temporary_root, monkeypatch):
     monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
     monkeypatch.delenv("DISPLAY", raising=False)
-    assert "Likely cause" not in failure(build, "exit 1")
-    assert "no display" in failure(build, "exit 1", graphics=True)
-    assert "graphics=True" in failure(build, "echo GraphicsDeviceType is Null; exit 1")
+    # On macOS, quarantine is always a suspect. Only Linux can lack a display.
+    assert ("Likely cause" in failure(build)) == (sys.platform == "darwin")
+    assert ("no display" in failure(build, graphics=True)) == (sys.platform == "linux")
+    assert "graphics=True" in failure(build, "GraphicsDeviceType is Null")
     build.with_name("Game_Data").rmdir()
-    assert "no Game_Data folder" in failure(build, "exit 1")
+    assert "no Game_Data folder" in failure(build)
 
 
 def test_escape_codes_in_a_log_are_spelled_out(build, temporary_root):
-    message = failure(build, r"printf '\033[2Jgone\007'; exit 1")
+    message = failure(build, "\x1b[2Jgone\x07")
     assert r"\x1b[2Jgone\x07" in message
     assert message.replace("\n", "").isprintable()
 
 
 def test_a_build_for_another_system_or_cpu(build, monkeypatch):
+    build = build.rename(build.with_suffix(".x86_64"))
     build.write_bytes(b"\x7fELF".ljust(18, b"\0") + b"\x3e\0")
     monkeypatch.setattr("platform.machine", lambda: "x86_64")
     assert foreign_build(build, "linux") == ""
@@ -51,8 +54,10 @@ def test_a_build_for_another_system_or_cpu(build, monkeypatch):
     assert "(x86_64, not aarch64)" in foreign_build(build, "linux")
     with pytest.raises(LaunchError, match=r"(?s)another system.*Game\.x86_64"):
         find_executable(build.parent, platform="win32")
-    build.write_bytes(b"MZ\x90\0")
-    with pytest.raises(LaunchError, match=r"launch stage.*a build for Windows"):
+    if not WINDOWS:
+        build.write_bytes(b"MZ\x90\0")
+    system = "Linux" if WINDOWS else "Windows"
+    with pytest.raises(LaunchError, match=f"launch stage.*a build for {system}"):
         ugb.make(build)
 
 
@@ -117,7 +122,8 @@ def test_every_message_in_the_troubleshooting_table_is_in_the_source():
 
 
 @pytest.mark.parametrize(
-    ("code", "crashed"), [(-11, True), (-6, True), (134, True), (3221225477, True), (1, False)]
+    ("code", "crashed"),
+    [(-11, True), (-SIGABRT, True), (128 + SIGABRT, True), (3221225477, True), (1, False)],
 )
 def test_each_systems_native_crash_gets_the_hints(build, code, crashed):
     command = PlayerCommand(build, (), (), False, (), None)
@@ -127,7 +133,7 @@ def test_each_systems_native_crash_gets_the_hints(build, code, crashed):
 
 def test_an_il2cpp_build_is_told_to_use_mono(build, temporary_root):
     build.with_name("GameAssembly.so").touch()
-    assert "Scripting Backend to Mono" in failure(build, "exit 1")
+    assert "Scripting Backend to Mono" in failure(build)
 
 
 def test_a_macos_server_build_is_a_bare_executable(tmp_path):

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 import unity_gym_bridge as ugb
+from tests.support.processes import wrapper, write_program
 
 pytestmark = [
     pytest.mark.filterwarnings("error::unity_gym_bridge.UnityWarning"),
@@ -92,9 +93,8 @@ def test_an_exception_just_before_close_is_a_warning(game, throw, mode):
         env.close()
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="the launcher is a shell")
 def test_an_exception_during_shutdown_does_not_count(game, tmp_path):
-    launcher = ["sh", "-c", '"$@"; echo LateException: bye', "sh"]
+    launcher = wrapper(after="print('LateException: bye')")
     ugb.make_vec(game, launcher=launcher, args=["-logFile", "-"], log_dir=tmp_path).close()
     assert "LateException" in next(tmp_path.glob("*.out")).read_text()
 
@@ -129,7 +129,7 @@ input()"""
 
 
 def test_an_exception_far_above_the_logs_end_is_named_in_a_failure(build):
-    build.write_text(f"#!/bin/sh\nprintf '{BUG}'; seq 100; exit 1\n")
+    write_program(build, f"print({BUG!r}, *range(100), sep='\\n'); raise SystemExit(1)")
     with pytest.raises(ugb.PlayerExitedError, match="The game threw NullReferenceException"):
         ugb.make(build, args=["-logFile", "-"], game_errors="ignore")
 
@@ -137,16 +137,15 @@ def test_an_exception_far_above_the_logs_end_is_named_in_a_failure(build):
 @pytest.mark.parametrize("players", [1, 2])
 def test_a_player_that_gives_up_on_connecting_fails_without_the_timeout(build, players):
     said = "Couldn't connect to trainer on port 1. Will perform inference instead."
-    build.write_text(f'#!/bin/sh\necho "{said}"; exec sleep 600\n')
+    write_program(build, f"import time; print({said!r}, flush=True); time.sleep(600)")
     with pytest.raises(ugb.PlayerExitedError, match=r"connect stage.*gave up.*grpc_csharp_ext"):
         ugb.make_vec(build, players=players, args=["-logFile", "-"], timeout=600)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="the launcher is a shell")
 @pytest.mark.parametrize(("scene", "graphics"), [("grid", False), ("grid", True), ("ball", True)])
 def test_a_null_graphics_device_warns_only_if_a_camera_was_to_render(tmp_path, scene, graphics):
     game = ugb.mock.write_build(scene, tmp_path / "Game")
-    launcher = ["sh", "-c", 'echo Forcing GfxDevice: Null; exec "$@"', "sh"]
+    launcher = wrapper(before="print('Forcing GfxDevice: Null')")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ugb.UnityWarning)
         ugb.make_vec(game, launcher=launcher, args=["-logFile", "-"], graphics=graphics).close()

@@ -4,12 +4,21 @@ import random
 import signal
 import socket
 import subprocess
+import sys
 import threading
 
 import psutil
 import pytest
 
-from tests.support.processes import eventually, is_running
+from tests.support.processes import (
+    KILLED,
+    WINDOWS,
+    eventually,
+    interrupt,
+    is_running,
+    program_of,
+    wrapper,
+)
 from unity_gym_bridge.core.errors import LaunchError, PlayerExitedError
 from unity_gym_bridge.transport.base import wait_for_any
 from unity_gym_bridge.transport.find import find_executable
@@ -33,7 +42,7 @@ def ask(transport, answer):
 def listen(address):
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
     try:
-        return socket.create_server((address, 0), family=family, reuse_port=True)
+        return socket.create_server((address, 0), family=family, reuse_port=not WINDOWS)
     except OSError:
         pytest.skip(f"this machine has no {address}")
 
@@ -44,9 +53,9 @@ def editor(start, build):
     transport = start(executable=None)
     assert transport.receive(0) is None
     argv = [build, "--mlagents-port", str(eventually(lambda: transport.port))]
-    with subprocess.Popen(argv, stdout=subprocess.PIPE) as player:
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as player:
         try:
-            assert hello(transport)["pid"] == player.pid
+            assert program_of(hello(transport)["pid"]).pid == player.pid
             yield transport, player
         finally:
             player.kill()
@@ -61,9 +70,10 @@ def test_messages_of_any_size_pass_both_ways(start):
 
 
 def test_a_folder_with_spaces_launches_with_the_bound_port(start, build):
-    transport = start("two words", executable=find_executable(build.parent, platform="linux"))
+    platform = "linux" if sys.platform == "darwin" else sys.platform  # The build is no bundle.
+    transport = start("two words", executable=find_executable(build.parent, platform=platform))
     player, port = hello(transport), str(transport.port)
-    assert player["pid"] == transport.pid
+    assert program_of(player["pid"]).pid == transport.pid
     assert player["argv"][3:7] == ["--mlagents-port", port, "--port", port]
     assert player["argv"][-1] == "two words"
 
@@ -82,7 +92,7 @@ def test_a_port_is_free_as_soon_as_close_returns(start):
 def test_two_at_once_each_have_their_own_player(start, tmp_path):
     logs = tmp_path / "new" / "logs"
     first, second = start(log_dir=logs), start(log_dir=logs)
-    assert [hello(first)["pid"], hello(second)["pid"]] == [first.pid, second.pid]
+    assert [program_of(hello(one)["pid"]).pid for one in (first, second)] == [first.pid, second.pid]
     second.send(b"two")
     wait_for_any([first, second], PATIENCE)
     assert [first.receive(0), second.receive(0)] == [None, b"two"]
@@ -114,8 +124,12 @@ def test_a_port_busy_on_either_address_is_refused(start, temporary_root, address
 def test_it_listens_on_loopback_only(start, host, dialed, addresses):
     listen("::1").close()
     transport = start("--address", dialed, host=host)
-    server = psutil.Process(hello(transport)["pid"]).parent()
-    sockets = (getattr(server, "net_connections", None) or server.connections)()
+    server = program_of(hello(transport)["pid"]).parent()
+    if WINDOWS:  # Wine does not say whose a socket is.
+        everyones = psutil.net_connections("tcp")
+        sockets = [s for s in everyones if s.pid == server.pid or s.laddr.port == transport.port]
+    else:
+        sockets = (getattr(server, "net_connections", None) or server.connections)()
     listening = [s.laddr for s in sockets if s.status == psutil.CONN_LISTEN]
     assert {s.ip.removeprefix("::ffff:") for s in listening} == addresses
     assert {s.port for s in listening} == {transport.port}
@@ -156,19 +170,20 @@ def test_a_crash_gives_the_code_and_the_logs_and_keeps_them(start, temporary_roo
 def test_a_player_killed_while_it_waits_is_reported_with_the_users_log(start, tmp_path):
     (tmp_path / "my.log").write_bytes(b"early\r\n" * 10_000 + b"caf\xe9\r\nlast line\r\n")
     transport = start("-logfile", str(tmp_path / "my.log"))
-    os.kill(hello(transport)["pid"], signal.SIGKILL)
+    psutil.Process(hello(transport)["pid"]).kill()
     wait_for_any([transport], PATIENCE)
-    with pytest.raises(PlayerExitedError, match=r"(?s)SIGKILL.*my\.log.*last line") as caught:
+    ending = f"code {KILLED:d}" if WINDOWS else "SIGKILL"
+    with pytest.raises(PlayerExitedError, match=rf"(?s){ending}.*my\.log.*last line") as caught:
         transport.receive(0)
-    assert caught.value.exit_code == -signal.SIGKILL
+    assert caught.value.exit_code == KILLED
     assert len(str(caught.value).splitlines()) < 30
 
 
 def test_a_launch_that_fails_names_the_program(start, build):
-    with pytest.raises(LaunchError, match="Could not start no-such-launcher: No such file"):
+    with pytest.raises(LaunchError, match=r"Could not start no-such-launcher: .*[Ff]ile"):
         start(launcher=["no-such-launcher"]).receive(PATIENCE)
     build.write_bytes(b"MZ\x90\x00")
-    with pytest.raises(LaunchError, match=r"Game\.x86_64.*built for this system"):
+    with pytest.raises(LaunchError, match=rf"{build.name}.*built for this system"):
         start().receive(PATIENCE)
 
 
@@ -179,14 +194,14 @@ def test_bad_options_fail_at_once(start, build):
         start(log_dir=build)
 
 
-def test_a_clean_close_leaves_no_process_and_no_file(start, temporary_root):
+def test_a_clean_close_leaves_no_process_and_no_file(start, temporary_root, tmp_path):
     transport = start("--quit-seconds", "0.3")
-    host = psutil.Process(hello(transport)["pid"]).ppid()
+    host = program_of(hello(transport)["pid"]).ppid()
     (output,) = temporary_root.glob("*/*.out")
-    with output.open() as file:
-        transport.send(GOODBYE)
-        transport.close(FOR_EVER)
-        assert file.read() == "Quit cleanly\n"
+    (kept := tmp_path / "kept.out").hardlink_to(output)
+    transport.send(GOODBYE)
+    transport.close(FOR_EVER)
+    assert kept.read_text() == "Quit cleanly\n"
     assert not psutil.pid_exists(transport.pid)
     assert not psutil.pid_exists(host)
     assert not list(temporary_root.iterdir())
@@ -204,7 +219,7 @@ def test_closing_in_mid_step_still_says_goodbye(start, tmp_path, order):
     assert "Quit cleanly" in transport.describe()
 
 
-@pytest.mark.parametrize("launcher", [[], ["sh", "-c", '"$@"; true', "sh"]])
+@pytest.mark.parametrize("launcher", [[], wrapper()], ids=["alone", "wrapped"])
 def test_a_player_that_ignores_the_goodbye_is_killed_with_its_children(start, launcher):
     transport = start("--stubborn", launcher=launcher)
     pids = [hello(transport)["pid"], int(ask(transport, b"spawn"))]
@@ -218,14 +233,15 @@ def test_a_player_that_ignores_the_goodbye_is_killed_with_its_children(start, la
 def test_a_frozen_player_blocks_neither_send_nor_close(start):
     transport = start()
     pid = hello(transport)["pid"]
-    os.kill(pid, signal.SIGSTOP)
+    psutil.Process(pid).suspend()
     transport.send(bytes(30_000_000))
     assert transport.receive(0.1) is None
     transport.close()
     assert not psutil.pid_exists(pid)
 
 
-def test_closing_before_the_player_has_started(start, temporary_root):
+def test_closing_before_the_player_has_started(start, temporary_root, monkeypatch):
+    monkeypatch.setattr("unity_gym_bridge.transport.host_process._EXIT_SECONDS", PATIENCE)
     before = set(psutil.Process().children())
     transport = start()
     transport.close()
@@ -245,17 +261,17 @@ def test_the_players_own_goodbye_is_delivered_and_answered(start):
 def test_ctrl_c_while_waiting_leaves_the_link_usable(start):
     transport = start()
     pid = hello(transport)["pid"]
-    assert os.getpgid(pid) != os.getpgrp()  # Or the terminal's Ctrl-C would reach the player.
-    os.kill(pid, signal.SIGSTOP)
+    assert WINDOWS or os.getpgid(pid) != os.getpgrp()  # Or the terminal's Ctrl-C would reach it.
+    psutil.Process(pid).suspend()
     transport.send(b"slow")
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        threading.Timer(0.2, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
+        threading.Timer(0.5, interrupt).start()
         with pytest.raises(KeyboardInterrupt):
             transport.receive(None)
     finally:
         signal.signal(signal.SIGINT, previous)
-    os.kill(pid, signal.SIGCONT)
+    psutil.Process(pid).resume()
     assert transport.receive(PATIENCE) == b"slow"
     assert ask(transport, b"next") == b"next"
 
@@ -267,13 +283,13 @@ def test_an_editor_gets_its_last_answer(editor, grace):
     assert f"port {transport.port}" in transport.describe()
     transport.send(GOODBYE)
     transport.close(grace)
-    assert player.stdout.read() == b"Quit cleanly\n"
+    assert player.stdout.read() == "Quit cleanly\n"
 
 
 def test_an_editor_that_stops_first_is_answered(editor):
     transport, player = editor
     assert ask(transport, b"leave") == GOODBYE
-    assert player.stdout.read() == b"Quit cleanly\n"
+    assert player.stdout.read() == "Quit cleanly\n"
     with pytest.raises(PlayerExitedError, match="hung up") as caught:
         transport.receive(PATIENCE)
     assert caught.value.exit_code is None

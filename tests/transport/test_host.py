@@ -1,8 +1,6 @@
 """The host process: what it imports, and that it and the player end with their owner."""
 
 import json
-import os
-import signal
 import subprocess
 import sys
 import threading
@@ -10,7 +8,7 @@ import threading
 import psutil
 import pytest
 
-from tests.support.processes import eventually, is_running
+from tests.support.processes import eventually, is_running, needs_fork, program_of
 from unity_gym_bridge.core.errors import LaunchError, PlayerExitedError
 
 PATIENCE = 30
@@ -56,14 +54,16 @@ def test_a_script_that_never_closes_leaves_nothing_and_never_imports_grpc(
     assert not list(temporary_root.iterdir())
 
 
+@needs_fork
 def test_a_killed_owner_takes_a_frozen_player_along_though_its_fork_lives(owner):
     script, pids = owner("if not os.fork(): print(flush=True)\nsys.stdin.read(); os._exit(0)")
     script.stdout.readline()
-    os.kill(pids[0], signal.SIGSTOP)
+    psutil.Process(pids[0]).suspend()
     script.kill()
     assert eventually(lambda: not any(map(is_running, pids)))
 
 
+@needs_fork
 def test_a_fork_that_closes_or_exits_leaves_the_player_to_its_parent(owner):
     script, _ = owner(
         "if not os.fork(): transport.close(); sys.exit()\n"
@@ -90,7 +90,7 @@ def test_a_dead_host_is_reported_and_leaves_no_player(start, how):
     transport = start()
     player = psutil.Process(json.loads(transport.receive(PATIENCE))["pid"])
     player.suspend()  # Or the failed call would end it without our help.
-    getattr(player.parent(), how)()
+    getattr(program_of(player.pid).parent(), how)()
     with pytest.raises(PlayerExitedError, match="hosts gRPC ended"):
         transport.receive(PATIENCE)
     assert eventually(lambda: not is_running(player.pid))

@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from tests.support.processes import eventually, is_running
+from tests.support.processes import WINDOWS, eventually, is_running
 from unity_gym_bridge.core.errors import PlayerExitedError
 
 DETACH = "import subprocess, sys; player = subprocess.Popen(sys.argv[1:], start_new_session=True)"
@@ -45,7 +45,9 @@ def test_a_frozen_detached_player_goes_too(build, temporary_root, launcher, vict
             for victim in victims.split():
                 {"owner": owner, "host": host}[victim].kill()
             assert eventually(lambda: not any(is_running(one.pid) for one in family))
-            assert bool(list(temporary_root.iterdir())) == ("owner" not in victims)
+            # On Windows the system ends the player, so nothing of ours is left to remove its logs.
+            logs_stay = victims == "host" or (WINDOWS and "host" in victims)
+            assert bool(list(temporary_root.iterdir())) == logs_stay
         finally:
             script.kill()
 

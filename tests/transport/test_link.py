@@ -1,18 +1,25 @@
 import signal
 import socket
-import sys
 import threading
 import tracemalloc
 
 import pytest
 
+from tests.support.processes import interrupt
 from unity_gym_bridge.transport.host import LENGTH
 from unity_gym_bridge.transport.link import Link
 
 
+def narrow_pair():
+    """Sockets that a large message fills, whatever the system's defaults."""
+    near, far = socket.socketpair()
+    near.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**16)
+    return near, far
+
+
 @pytest.fixture
 def ends():
-    near, far = socket.socketpair()
+    near, far = narrow_pair()
     with near, far:
         yield Link(near), far
 
@@ -25,18 +32,16 @@ def test_a_timeout_at_any_byte_loses_nothing(ends):
     assert link.receive(5) == b"hello"
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="uses a timer signal")
-@pytest.mark.timeout(method="thread")
 def test_ctrl_c_in_mid_message_loses_nothing(ends):
     link, far = ends
     far.sendall(LENGTH.pack(5) + b"he")
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        threading.Timer(0.5, interrupt).start()
         with pytest.raises(KeyboardInterrupt):
             link.receive(None)
     finally:
-        signal.signal(signal.SIGALRM, previous)
+        signal.signal(signal.SIGINT, previous)
     far.sendall(b"llo")
     assert link.receive(5) == b"hello"
 
@@ -71,15 +76,15 @@ def test_sending_to_an_end_that_never_reads_times_out(ends, monkeypatch):
 
 
 def test_a_send_that_ctrl_c_interrupts_is_finished_by_the_next_call(monkeypatch):
-    def interrupt(*_, **__):
+    def interrupted(*_, **__):
         raise KeyboardInterrupt
 
-    near, far = socket.socketpair()
+    near, far = narrow_pair()
     message, heard = bytes(range(256)) * 20_000, []
     with near, far:
         sender = Link(near)
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-            patch.setattr("unity_gym_bridge.transport.link.wait_for_sockets", interrupt)
+            patch.setattr("unity_gym_bridge.transport.link.wait_for_sockets", interrupted)
             sender.send(message)
         reader = threading.Thread(target=lambda: heard.append(Link(far).receive(10)))
         reader.start()
