@@ -15,12 +15,16 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import torch
 from gymnasium import spaces
-from matplotlib.figure import Figure
-from sb3_contrib import MaskablePPO
-from stable_baselines3 import PPO
-from stable_baselines3.common.callbacks import BaseCallback
+
+try:
+    import torch
+    from matplotlib.figure import Figure
+    from sb3_contrib import MaskablePPO
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.callbacks import BaseCallback
+except ModuleNotFoundError as error:
+    sys.exit(f'{error}. In the root of the clone, run: pip install ".[sb3,onnx]"')
 
 import unity_gym_bridge as ugb
 from unity_gym_bridge.integrations import sb3
