@@ -68,6 +68,11 @@ class OnnxPolicy:
         self._is_seeded = seed is not None
         seeds = np.random.SeedSequence(None if seed is None else check_count("seed", seed, 0))
         rng, self._copy_rng = map(np.random.default_rng, seeds.spawn(2))
+        if model.startswith(b"PK\x03\x04"):  # as SB3 and torch.save write
+            raise FileFormatError(
+                f"Cannot use the model {name}: it is a zip archive, such as a trainer's "
+                "checkpoint. Give the .onnx file that the trainer or ugb.export_onnx() exports."
+            )
         try:
             self._model = LoadedModel(model, rng, deterministic=deterministic)
         except Exception as error:  # onnxruntime's errors share no other base
