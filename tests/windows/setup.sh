@@ -24,6 +24,7 @@ rm -r "$packages"/{bin,unity_gym_bridge*,ugb_pytest_plugin.py}
 cat $here/patch_socket.txt >>"$drive/Python/Lib/socket.py"
 
 wait $boot || { cat .wine/boot.log; exit 1; }
-$here/wine.sh python -m pip install --quiet --no-index --no-deps --no-build-isolation --editable . \
-    --config-settings editable_mode=compat
-rm -f "$packages/distutils-precedence.pth" # It slows every start of Python.
+$here/wine.sh python -m pip install -qq --no-index --no-deps --no-build-isolation --editable .
+# A plain path does the work of setuptools' hooks, which slow every start of Python.
+rm "$packages"/*.pth
+echo 'C:\project' >"$packages/project.pth"

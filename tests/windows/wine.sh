@@ -7,8 +7,9 @@ root=$(realpath "$(dirname "$0")/../..")/.wine
 
 export WINEPREFIX=$root/prefix WINEDEBUG=-all LC_ALL=C.UTF-8
 export WINEPATH='C:\Python;C:\Python\Scripts;C:\Python\Library\bin'
-# Wine asks for neither Mono nor Gecko, and makes no menus. NumPy 2 needs Microsoft's C runtime.
-export WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe=;ucrtbase=n,b'
+# No Mono, Gecko or menus, and no mount manager, which slows every stat(). NumPy 2 needs
+# Microsoft's C runtime.
+export WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,mountmgr.sys=;ucrtbase=n,b'
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 unset DISPLAY PYTHONPATH PYTHONHOME PYTHONDONTWRITEBYTECODE OPENBLAS_CORETYPE OPENBLAS_L2_SIZE
 
