@@ -94,14 +94,11 @@ WINDOWS_TESTS := $(addprefix tests/,windows scenarios transport mock/test_build.
 # Launches are slow under Wine. These repeat what other tests cover there, and are left to Linux.
 SLOW_UNDER_WINE := soak or released_build_of_a_built_in or (public and test_grpc_transport) \
 	or (left_behind and wrapped and not killed)
-# These fail or hang under Wine, for reasons not yet known. They too run only on Linux.
-FAILING_UNDER_WINE := (detached_player and exits) or runs_on_after_its_launcher \
-	or killed_while_it_waits or (closing_in_mid_step and unread)
 
 test-windows: .wine/.ready
 	tests/windows/copy.sh
 	tests/windows/wine.sh python -m pytest -q -n auto --dist worksteal --timeout 300 $(PLAIN) \
-	-k "not ($(SLOW_UNDER_WINE) or $(FAILING_UNDER_WINE))" $(WINDOWS_TESTS) $(PYTEST_ARGS)
+	-k "not ($(SLOW_UNDER_WINE))" $(WINDOWS_TESTS) $(PYTEST_ARGS)
 
 lint: $(VENV)/.has-extra-lint
 	$(BIN)/ruff check .

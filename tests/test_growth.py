@@ -73,6 +73,7 @@ def answer_many_behaviors(count):
 
 
 def give_many_behaviors_a_turn(count):
+    pytest.importorskip("pettingzoo", "1.24")
     with contextlib.closing(ugb.make_aec(Zoo(size=count), seed=0)) as env:
         env.reset()
         for _ in env.agent_iter(count):

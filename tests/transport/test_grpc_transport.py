@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import select
 import signal
 import socket
 import subprocess
@@ -171,7 +172,7 @@ def test_a_player_killed_while_it_waits_is_reported_with_the_users_log(start, tm
     (tmp_path / "my.log").write_bytes(b"early\r\n" * 10_000 + b"caf\xe9\r\nlast line\r\n")
     transport = start("-logfile", str(tmp_path / "my.log"))
     psutil.Process(hello(transport)["pid"]).kill()
-    wait_for_any([transport], PATIENCE)
+    select.select([transport.waitable], [], [], PATIENCE)
     ending = f"code {KILLED:d}" if WINDOWS else "SIGKILL"
     with pytest.raises(PlayerExitedError, match=rf"(?s){ending}.*my\.log.*last line") as caught:
         transport.receive(0)

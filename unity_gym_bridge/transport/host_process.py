@@ -71,6 +71,7 @@ class HostProcess:
             with contextlib.suppress(OSError):
                 self._send_control(grace=grace_seconds)
                 self.link.socket.shutdown(socket.SHUT_RDWR)
+            self.link.socket.close()  # Over TCP, only this frees a host that is writing to us.
             # Let the host finish by itself if it can, because only it can reap the player.
             self._read_reports(grace_seconds + _EXIT_SECONDS)
         finally:

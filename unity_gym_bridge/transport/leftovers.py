@@ -94,7 +94,9 @@ class Leftovers:
     def _is_marked(self, process: Any) -> bool:
         try:
             marked = process.environ().get(_VARIABLE) == self._id
-            return marked and not _SHARED_BY_WINE.fullmatch(process.name())
+            if not marked or sys.platform == "win32":
+                return bool(marked)
+            return not _SHARED_BY_WINE.fullmatch(process.name())
         except Exception:  # Not only psutil's own: on macOS, a protected process gives SystemError.
             return False
 
