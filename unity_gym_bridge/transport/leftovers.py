@@ -84,7 +84,11 @@ class Leftovers:
     def remove_logs(temporary_folder: str | None) -> None:
         """Remove a dead parent's log folder, unless a warning pointed the user to it."""
         if temporary_folder and not os.path.exists(os.path.join(temporary_folder, KEEP_FILE)):
-            shutil.rmtree(temporary_folder, ignore_errors=True)
+            # Windows removes no open file, and a killed player holds its log for a moment longer.
+            deadline = time.monotonic() + _KILL_SECONDS
+            while os.path.exists(temporary_folder) and time.monotonic() < deadline:
+                shutil.rmtree(temporary_folder, ignore_errors=True)
+                time.sleep(0.01)
 
     def _find(self) -> list[Any]:
         import psutil
