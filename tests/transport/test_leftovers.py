@@ -1,6 +1,7 @@
 """Nothing outlives a killed host or owner, wherever a launcher has put the player."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 
 from tests.support.processes import WINDOWS, eventually, is_running
 from unity_gym_bridge.core.errors import PlayerExitedError
+from unity_gym_bridge.transport import leftovers
 
 DETACH = "import subprocess, sys; player = subprocess.Popen(sys.argv[1:], start_new_session=True)"
 LAUNCHERS = {
@@ -62,3 +64,13 @@ def test_a_player_runs_on_after_its_launcher_and_its_end_is_noticed(start):
         transport.receive(30)
     assert not is_running(child)
     assert is_running(json.loads(bystander.receive(30))["pid"])
+
+
+def test_a_search_that_outlasts_the_deadline_still_kills_what_it_found(monkeypatch):
+    monkeypatch.setattr(leftovers, "_KILL_SECONDS", 0.0)
+    launch = leftovers.Leftovers()
+    argv = [sys.executable, "-S", "-c", "input()"]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, env={**os.environ, **launch.mark}) as child:
+        assert eventually(launch.exist)
+        launch.end()
+        assert eventually(lambda: child.poll() is not None)

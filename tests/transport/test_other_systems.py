@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 import unity_gym_bridge as ugb
+from tests.support.processes import eventually
 from unity_gym_bridge.cli import build_command, option_lines
 from unity_gym_bridge.transport import host
 from unity_gym_bridge.transport.command import PlayerCommand
@@ -101,7 +102,6 @@ def test_closing_spares_what_wine_shares_and_nothing_else(tmp_path):
     assert spared == names[:2]
 
 
-@pytest.mark.skipif(os.name == "nt", reason="Wine shows no other process's environment")
 def test_a_process_whose_environment_breaks_psutil_is_passed_over(monkeypatch):
     leftovers, environ = Leftovers(), psutil.Process.environ
     sleeper = [sys.executable, "-S", "-c", "import time; time.sleep(30)"]
@@ -113,7 +113,7 @@ def test_a_process_whose_environment_breaks_psutil_is_passed_over(monkeypatch):
         return environ(process)
 
     monkeypatch.setattr(psutil.Process, "environ", as_on_macos)
-    assert leftovers.exist()
+    assert eventually(leftovers.exist)
     leftovers.end()
     assert child.wait(5) != 0
 

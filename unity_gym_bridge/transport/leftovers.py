@@ -71,10 +71,13 @@ class Leftovers:
         import psutil
 
         deadline = time.monotonic() + _KILL_SECONDS
-        while (found := self._find()) and time.monotonic() < deadline:
+        while found := self._find():
             for process in found:
                 with contextlib.suppress(psutil.Error):
                     process.kill()
+            # Only after the kill, as one search can outlast the deadline on a busy machine.
+            if time.monotonic() >= deadline:
+                break
             time.sleep(0.01)
         if self._guard is not None:
             self._guard.kill()
