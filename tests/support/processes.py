@@ -37,6 +37,11 @@ def eventually(condition, seconds=30):
     return value
 
 
+def empties(folder):
+    """Windows drops a delete-on-close file only a moment after its last process has ended."""
+    return eventually(lambda: not any(folder.iterdir()))
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]

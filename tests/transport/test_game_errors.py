@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import unity_gym_bridge as ugb
-from tests.support.processes import wrapper, write_program
+from tests.support.processes import empties, wrapper, write_program
 
 pytestmark = [
     pytest.mark.filterwarnings("error::unity_gym_bridge.UnityWarning"),
@@ -82,7 +82,7 @@ def test_ignore_says_nothing_and_keeps_no_log(game, throw, temporary_root):
         env.reset()
         throw()
         step(env)
-    assert not list(temporary_root.iterdir())
+    assert empties(temporary_root)
 
 
 @pytest.mark.parametrize("mode", ["warn", "raise"])

@@ -14,6 +14,7 @@ import pytest
 from tests.support.processes import (
     KILLED,
     WINDOWS,
+    empties,
     eventually,
     interrupt,
     is_running,
@@ -115,7 +116,7 @@ def test_a_port_busy_on_either_address_is_refused(start, temporary_root, address
                 transport.receive(PATIENCE)
     transport.close()
     assert transport.pid is None
-    assert not list(temporary_root.iterdir())
+    assert empties(temporary_root)
 
 
 @pytest.mark.parametrize(
@@ -205,7 +206,7 @@ def test_a_clean_close_leaves_no_process_and_no_file(start, temporary_root, tmp_
     assert kept.read_text() == "Quit cleanly\n"
     assert not psutil.pid_exists(transport.pid)
     assert not psutil.pid_exists(host)
-    assert not list(temporary_root.iterdir())
+    assert empties(temporary_root)
     transport.close()
     with pytest.raises(PlayerExitedError, match="closed"):
         transport.receive(0)
@@ -248,7 +249,7 @@ def test_closing_before_the_player_has_started(start, temporary_root, monkeypatc
     transport.close()
     assert not psutil.pid_exists(transport.pid)
     assert set(psutil.Process().children()) <= before
-    assert not list(temporary_root.iterdir())
+    assert empties(temporary_root)
 
 
 def test_the_players_own_goodbye_is_delivered_and_answered(start):

@@ -8,7 +8,7 @@ import threading
 import psutil
 import pytest
 
-from tests.support.processes import eventually, is_running, needs_fork, program_of
+from tests.support.processes import empties, eventually, is_running, needs_fork, program_of
 from unity_gym_bridge.core.errors import LaunchError, PlayerExitedError
 
 PATIENCE = 30
@@ -51,7 +51,7 @@ def test_a_script_that_never_closes_leaves_nothing_and_never_imports_grpc(
     script, pids = owner(f"assert 'grpc' not in sys.modules\n{then}")
     assert script.wait(PATIENCE) == 0
     assert not any(map(psutil.pid_exists, pids))
-    assert not list(temporary_root.iterdir())
+    assert empties(temporary_root)
 
 
 @needs_fork

@@ -43,13 +43,13 @@ def test_a_frozen_detached_player_goes_too(build, temporary_root, launcher, vict
             (host,) = owner.children()
             family = [player, *owner.children(recursive=True)]
             player.suspend()
-            assert list(temporary_root.iterdir())
+            assert any(temporary_root.glob("ugb-*"))
             for victim in victims.split():
                 {"owner": owner, "host": host}[victim].kill()
             assert eventually(lambda: not any(is_running(one.pid) for one in family))
             # On Windows the system ends the player, so nothing of ours is left to remove its logs.
             logs_stay = victims == "host" or (WINDOWS and "host" in victims)
-            assert bool(list(temporary_root.iterdir())) == logs_stay
+            assert any(temporary_root.glob("ugb-*")) == logs_stay
         finally:
             script.kill()
 
