@@ -65,7 +65,7 @@ test-oldest-libraries: .venv-all/.ready unity-player
 	.venv-all/bin/python $(INSTALL) --no-deps --target .venv-all/oldest $(LIBRARY_FLOORS) gymnasium==1.1.1
 	PYTHONPATH="$(CURDIR)/.venv-all/oldest" $(WITH_UNITY) $(CONFINED) .venv-all/bin/pytest -q -n auto \
 	-m "not oracle" -k "not (learn or example)" tests/integrations tests/export tests/unity/test_export*.py \
-	tests/experience/test_demos.py $(PYTEST_ARGS)
+	tests/experience/test_demos.py tests/envs/test_sensor_order.py $(PYTEST_ARGS)
 
 # RLlib pins Gymnasium 1.2.2. The second run puts the newest in its place, without Ray and
 # without training runs.

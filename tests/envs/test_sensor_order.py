@@ -1,5 +1,7 @@
 """Unity sorts sensors without regard to case, and Gymnasium by ASCII."""
 
+from contextlib import nullcontext
+
 import gymnasium
 import numpy as np
 import pytest
@@ -69,14 +71,16 @@ def test_demos_keep_unitys_order_and_warn_of_a_wrapper_that_sorts(demo):
             ugb.load_demos(demo, like=gymnasium.wrappers.FilterObservation(env, RAYS))
 
 
-def test_an_export_warns_that_minari_sorts(demo, tmp_path, monkeypatch):
+def test_an_export_warns_only_where_minari_sorts(demo, tmp_path, monkeypatch):
     minari = pytest.importorskip("minari")
     from unity_gym_bridge.integrations.minari import export
 
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
-    with pytest.warns(ugb.UnityWarning, match="Minari puts the sensors"):
+    sorts = minari.__version__.startswith("0.5.")
+    with pytest.warns(ugb.UnityWarning, match="Minari puts the") if sorts else nullcontext():
         export(ugb.load_demos(demo), "game/rays-v0")
-    assert list(minari.load_dataset("game/rays-v0").observation_space) == sorted(RAYS) != RAYS
+    loaded = list(minari.load_dataset("game/rays-v0").observation_space)
+    assert loaded == (sorted(RAYS) if sorts else RAYS)
 
 
 def test_a_mocks_float_grid_gives_no_warning():

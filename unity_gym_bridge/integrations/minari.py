@@ -18,6 +18,7 @@ with needs_extra("minari"):
     import minari
     from minari.data_collector import EpisodeBuffer
     from minari.dataset.minari_dataset import parse_dataset_id
+    from minari.serialization import deserialize_space, serialize_space
 
 __all__ = ["export"]
 
@@ -25,8 +26,8 @@ __all__ = ["export"]
 def export(episodes: Iterable[DemoEpisode], dataset_id: str, **metadata: Any) -> Any:
     """Create a local Minari dataset, without loss, and return it. None is ever overwritten.
 
-    The masks are in `infos["action_mask"]`. Minari sorts sensors by ASCII on loading, and a warning
-    says if that is not Unity's order.
+    The masks are in `infos["action_mask"]`. Before 0.6, Minari sorts sensors by ASCII on loading,
+    and a warning says if that is not Unity's order.
 
     Args:
         episodes: From `load_demos`, all with the same spaces.
@@ -51,7 +52,8 @@ def export(episodes: Iterable[DemoEpisode], dataset_id: str, **metadata: Any) ->
                 f"{episode.path} has {other}. Export them separately."
             )
     if isinstance(spaces[0], Dict):
-        warn_if_reordered(spaces[0], Dict(sorted(spaces[0].items())), "On loading, Minari")
+        loaded = deserialize_space(serialize_space(spaces[0]))
+        warn_if_reordered(spaces[0], loaded, "On loading, Minari")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"`\w+` is set to None|env_spec is None")
         return minari.create_dataset_from_buffers(
