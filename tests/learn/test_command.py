@@ -84,7 +84,8 @@ def test_without_a_build_it_trains_in_the_editor_until_play_stops(trainer):
 def start_two_players(trainer):
     build = ugb.mock.write_build("ball", trainer.folder / "build")
     process = trainer.start(ENDLESS, "--env", build, "--num-envs", 2)
-    read_until(process, "Step: 200")
+    # The trainer prints a summary just before it counts those steps, so only 200 are sure here.
+    read_until(process, "Step: 300")
     children = process.children(recursive=True)
     logs = {os.path.basename(word) for child in children for word in child.cmdline()}
     assert {"Player-0.log", "Player-1.log"} <= logs
