@@ -77,10 +77,12 @@ def test_an_export_warns_only_where_minari_sorts(demo, tmp_path, monkeypatch):
 
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
     sorts = minari.__version__.startswith("0.5.")
-    with pytest.warns(ugb.UnityWarning, match="Minari puts the") if sorts else nullcontext():
+    warns = pytest.warns(ugb.UnityWarning, match="Minari puts the sensors")
+    with warns if sorts else nullcontext():
         export(ugb.load_demos(demo), "game/rays-v0")
     loaded = list(minari.load_dataset("game/rays-v0").observation_space)
     assert loaded == (sorted(RAYS) if sorts else RAYS)
+    assert sorted(RAYS) != RAYS
 
 
 def test_a_mocks_float_grid_gives_no_warning():
