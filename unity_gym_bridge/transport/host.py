@@ -39,6 +39,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import grpc
 
+    from unity_gym_bridge.transport.leftovers import Leftovers, ProcessGroup
+
 LENGTH = struct.Struct("<I")
 
 _SERVICE = "communicator_objects.UnityToExternalProto"
@@ -53,7 +55,6 @@ _SERVER_OPTIONS = (
 )
 _POLL_SECONDS = 0.25
 _FLUSH_SECONDS = 0.5
-_KILL_SECONDS = 2.0
 _LEFTOVERS = os.path.join(os.path.dirname(__file__), "leftovers.py")
 _DIRECT_SERVER = os.path.join(os.path.dirname(__file__), "direct_server.py")
 _FREE_PORT_ATTEMPTS = 10
@@ -272,87 +273,18 @@ def launch(
         raise StartError(f"Could not start {argv[0]}: {reason}. {advice}") from error
 
 
-def kill_tree(player: subprocess.Popen[bytes]) -> None:
-    """Kill and reap the player, with any descendant that a launcher took out of our group."""
-    import psutil
-
-    descendants = []
-    with contextlib.suppress(psutil.Error):
-        descendants = psutil.Process(player.pid).children(recursive=True)
-    player.kill()
-    for process in descendants:
-        with contextlib.suppress(psutil.Error):
-            process.kill()
-    deadline = time.monotonic() + _KILL_SECONDS
-    player.wait(_KILL_SECONDS)
-    for process in descendants:
-        with contextlib.suppress(psutil.Error):
-            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
-                time.sleep(0.002)
-
-
-if sys.platform == "win32":
-
-    class ProcessGroup:
-        """Ties the player's life to this process, and this process's to its owner."""
-
-        def __init__(self, owner: int) -> None:
-            import _winapi
-            import ctypes
-            from ctypes import wintypes
-
-            # Windows never changes a process's parent id, but a handle tells of the exit.
-            self._owner = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, owner)
-
-            # JOBOBJECT_EXTENDED_LIMIT_INFORMATION, in which LimitFlags is the fifth DWORD.
-            limits = (wintypes.DWORD * (36 if sys.maxsize > 2**32 else 28))()
-            limits[4] = 0x2000  # JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
-            kernel = ctypes.WinDLL("kernel32", use_last_error=True)
-            kernel.CreateJobObjectW.restype = wintypes.HANDLE
-            job = wintypes.HANDLE(kernel.CreateJobObjectW(None, None))
-            if not (
-                kernel.SetInformationJobObject(job, 9, limits, ctypes.sizeof(limits))
-                and kernel.AssignProcessToJobObject(
-                    job, wintypes.HANDLE(_winapi.GetCurrentProcess())
-                )
-            ):
-                raise ctypes.WinError(ctypes.get_last_error())
-
-        def owner_is_gone(self) -> bool:
-            import _winapi
-
-            return _winapi.WaitForSingleObject(self._owner, 0) == _winapi.WAIT_OBJECT_0
-
-        def end(self) -> None:
-            os._exit(0)  # Closes the only handle of the job.
-
-else:
-
-    class ProcessGroup:
-        """Ties the player's life to this process, and this process's to its owner."""
-
-        def __init__(self, owner: int) -> None:
-            self._owner = owner
-
-        def owner_is_gone(self) -> bool:
-            # The sockets can't tell, as a fork of the owner holds them open. Nor can
-            # PR_SET_PDEATHSIG, which fires when the thread that started us ends.
-            return os.getppid() != self._owner
-
-        def end(self) -> None:
-            os.killpg(os.getpid(), signal.SIGKILL)
-
-
 class Host:
     """One player's server, from the settings to the end."""
 
-    def __init__(self, link: socket.socket, control: socket.socket, group: ProcessGroup) -> None:
+    def __init__(
+        self, link: socket.socket, control: socket.socket, group: ProcessGroup, leftovers: Leftovers
+    ) -> None:
         self._link, self._control = link, control
         self._server: grpc.Server | None = None
         self._control_lines = control.makefile("rb")
         self._settings = json.loads(self._control_lines.readline())
         self._relay = Relay(link, self._settings["message_bytes"], self._refuse_message)
-        self._leftovers = runpy.run_path(_LEFTOVERS)["Leftovers"]()
+        self._leftovers = leftovers
         self._orphaned = False
         self._group = group
         self._finished = threading.Event()
@@ -403,7 +335,7 @@ class Host:
             self._finished.set()
             if player is not None:
                 if player.returncode is None:
-                    kill_tree(player)
+                    self._leftovers.kill_tree(player)
                 self._leftovers.end()
 
     def _linger(self) -> None:
@@ -459,13 +391,14 @@ class Host:
 def main() -> None:
     """Run with the arguments: the owner's process id, the link, the control socket."""
     owner, link, control = map(int, sys.argv[1:])
-    group = ProcessGroup(owner)
+    leftovers = runpy.run_path(_LEFTOVERS)
+    group: ProcessGroup = leftovers["ProcessGroup"](owner)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("The host was sent SIGTERM."))
     try:
         sockets = socket.socket(fileno=link), socket.socket(fileno=control)
         for end in sockets:
             end.setblocking(True)
-        Host(*sockets, group).run()
+        Host(*sockets, group, leftovers["Leftovers"]()).run()
     except BaseException as error:
         sys.excepthook(type(error), error, error.__traceback__)
         sys.stderr.flush()

@@ -1,8 +1,8 @@
 """Kills every process that a launch started, even one that has detached from the host.
 
-They are found by an environment variable that they inherit. The host kills them as it exits. If
-the host is itself killed, a waiting shell (the guard) runs this file to do it. Like the host, this
-file imports nothing from the package.
+Most end with the host's `ProcessGroup`. The rest are found by descent, or by an environment
+variable that they inherit. The host kills them as it exits. If the host is itself killed, a waiting
+shell (the guard) runs this file to do it. Like the host, it imports nothing from the package.
 """
 
 from __future__ import annotations
@@ -35,6 +35,58 @@ _KILL_SECONDS = 2.0
 _EXEC_SECONDS = 0.05
 
 
+if sys.platform == "win32":
+
+    class ProcessGroup:
+        """Ties the player's life to this process, and this process's to its owner."""
+
+        def __init__(self, owner: int) -> None:
+            import _winapi
+            import ctypes
+            from ctypes import wintypes
+
+            # Windows never changes a process's parent id, but a handle tells of the exit.
+            self._owner = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, owner)
+
+            # JOBOBJECT_EXTENDED_LIMIT_INFORMATION, in which LimitFlags is the fifth DWORD.
+            limits = (wintypes.DWORD * (36 if sys.maxsize > 2**32 else 28))()
+            limits[4] = 0x2000  # JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
+            kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+            kernel.CreateJobObjectW.restype = wintypes.HANDLE
+            job = wintypes.HANDLE(kernel.CreateJobObjectW(None, None))
+            if not (
+                kernel.SetInformationJobObject(job, 9, limits, ctypes.sizeof(limits))
+                and kernel.AssignProcessToJobObject(
+                    job, wintypes.HANDLE(_winapi.GetCurrentProcess())
+                )
+            ):
+                raise ctypes.WinError(ctypes.get_last_error())
+
+        def owner_is_gone(self) -> bool:
+            import _winapi
+
+            return _winapi.WaitForSingleObject(self._owner, 0) == _winapi.WAIT_OBJECT_0
+
+        def end(self) -> None:
+            os._exit(0)  # Closes the only handle of the job.
+
+else:
+
+    class ProcessGroup:
+        """Ties the player's life to this process, and this process's to its owner."""
+
+        def __init__(self, owner: int) -> None:
+            self._owner = owner
+
+        def owner_is_gone(self) -> bool:
+            # The sockets can't tell, as a fork of the owner holds them open. Nor can
+            # PR_SET_PDEATHSIG, which fires when the thread that started us ends.
+            return os.getppid() != self._owner
+
+        def end(self) -> None:
+            os.killpg(os.getpid(), signal.SIGKILL)
+
+
 class Leftovers:
     """The processes of one launch.
 
@@ -65,6 +117,25 @@ class Leftovers:
             time.sleep(_EXEC_SECONDS)  # A process shows no environment while it starts a program.
             self._seen = self._find()
         return bool(self._seen)
+
+    @staticmethod
+    def kill_tree(player: subprocess.Popen[bytes]) -> None:
+        """Kill and reap the player, with any descendant that a launcher took out of our group."""
+        import psutil
+
+        descendants = []
+        with contextlib.suppress(psutil.Error):
+            descendants = psutil.Process(player.pid).children(recursive=True)
+        player.kill()
+        for process in descendants:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        deadline = time.monotonic() + _KILL_SECONDS
+        player.wait(_KILL_SECONDS)
+        for process in descendants:
+            with contextlib.suppress(psutil.Error):
+                while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                    time.sleep(0.002)
 
     def end(self) -> None:
         """Kill the launch's processes, and then the guard."""
